@@ -1,0 +1,1 @@
+"""CPU schedules, and the kernel IR as vector code."""

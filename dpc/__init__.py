@@ -1,0 +1,1 @@
+"""A flattening compiler for nested, ragged data-parallel programs."""

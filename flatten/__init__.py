@@ -1,0 +1,1 @@
+"""From the core IR to segmented operations on flat buffers."""

@@ -1,0 +1,1 @@
+"""The kernel IR and its passes, the GPU schedules, and PTX."""

@@ -1,0 +1,78 @@
+"""The types of entry points as their callers see them, and how they map to core values.
+
+The core IR has no records. A value is its *leaves*: one scalar or array for each primitive in its
+type, in field order. The empty record has one leaf, a bool, so that an array of them has a length.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from dpc.lang.errors import Span
+from dpc.lang.prims import Prim
+
+
+@dataclass(frozen=True, slots=True)
+class ArrayOf:
+    element: ValueType
+    ragged: bool = False  # Written `[?]`. Never set on an array that no other array contains.
+
+    def __str__(self) -> str:
+        return f"[{'?' * self.ragged}]{self.element}"
+
+
+@dataclass(frozen=True, slots=True)
+class RecordOf:
+    """Fields are sorted by name. A tuple's are named 0, 1, 2 and so on, in that order."""
+
+    fields: tuple[tuple[str, ValueType], ...]
+
+    @property
+    def is_tuple(self) -> bool:
+        names = [name for name, _ in self.fields]
+        return len(names) != 1 and names == [str(n) for n in range(len(names))]
+
+    def __str__(self) -> str:
+        if self.is_tuple:
+            return f"({', '.join(str(field) for _, field in self.fields)})"
+        return "{" + ", ".join(f"{name}: {field}" for name, field in self.fields) + "}"
+
+
+ValueType = Prim | ArrayOf | RecordOf
+
+
+@dataclass(frozen=True, slots=True)
+class Axis:
+    """One dimension of a leaf. Leaves whose axes have equal paths share that dimension."""
+
+    path: tuple[str, ...]
+    ragged: bool
+
+
+def leaves(
+    type: ValueType, path: tuple[str, ...] = (), axes: tuple[Axis, ...] = ()
+) -> Iterator[tuple[Prim, tuple[Axis, ...]]]:
+    match type:
+        case Prim():
+            yield type, axes
+        case ArrayOf(element, ragged):
+            yield from leaves(element, (*path, "[]"), (*axes, Axis(path, ragged)))
+        case RecordOf(fields):
+            for name, field in fields or (("", Prim.BOOL),):
+                yield from leaves(field, (*path, name), axes)
+
+
+@dataclass(frozen=True, slots=True)
+class Parameter:
+    name: str
+    type: ValueType
+    span: Span
+
+
+@dataclass(frozen=True, slots=True)
+class Signature:
+    name: str
+    params: tuple[Parameter, ...]
+    result: ValueType
+    span: Span

@@ -1,0 +1,1 @@
+"""The host program and the back ends that run it."""
