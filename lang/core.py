@@ -176,6 +176,14 @@ class Flatten:
 
 
 @dataclass(frozen=True, slots=True)
+class Segments:
+    """Cuts an array into ragged rows. The lengths are not negative, and add up to its size."""
+
+    lengths: Var
+    array: Var
+
+
+@dataclass(frozen=True, slots=True)
 class Concat:
     """The arrays have equal types, and equal sizes in their regular inner dimensions."""
 
@@ -271,7 +279,7 @@ class Hist:
     monoid: Monoid
 
 
-View = Size | Index | Slice | Transpose | Flatten | Concat | Constant | Stack
+View = Size | Index | Slice | Transpose | Flatten | Segments | Concat | Constant | Stack
 Parallel = Tabulate | Filter | Reduce | Scan | Scatter | Hist
 Exp = Apply | Check | If | For | While | Call | View | Parallel
 
