@@ -1,0 +1,282 @@
+"""The segmented IR: a host program that launches operations over flat buffers.
+
+Its variables are scalars and *buffers*, which are arrays of rank 1. Like the core it is pure, and
+each variable is bound once. *Scalar code* is core statements that give scalars only: Apply, If,
+For, While, Index into a buffer, and Check, which here has no values and is never dropped.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from dpc.lang.core import Atom, Body, Monoid, Stmt, Var
+from dpc.lang.errors import Span
+from dpc.lang.prims import i64
+from dpc.lang.signature import Signature
+from dpc.lang.traverse import free_in, used_by, variables
+
+
+@dataclass(frozen=True, slots=True)
+class Regular:
+    """Row r has the positions from r * width up to (r + 1) * width."""
+
+    count: Atom
+    width: Atom
+
+
+@dataclass(frozen=True, slots=True)
+class Ragged:
+    """Row r has the positions from offsets[r] up to offsets[r + 1]. The first offset is 0."""
+
+    count: Atom
+    offsets: Var
+
+
+@dataclass(frozen=True, slots=True)
+class Space:
+    """The positions below `total`, cut into rows. A flat space, with no `rows`, is one row.
+
+    This is what keeps segment structure virtual: `row` is repiota, and the distance of `position`
+    from the start of its row is segiota.
+    """
+
+    total: Atom
+    rows: Regular | Ragged | None
+    row: Var
+    position: Var
+
+    @property
+    def row_count(self) -> Atom:
+        return self.rows.count if self.rows else i64(1)
+
+
+# What an operation does with the `values` of each element. One that is `segmented` starts afresh
+# in each row; any other runs across the rows as if they were one. Each has an output per value.
+
+
+@dataclass(frozen=True, slots=True)
+class SegRed:
+    """Each output has an element for each row, or just one if it is not segmented."""
+
+    outputs: tuple[Var, ...]
+    values: tuple[Atom, ...]
+    monoid: Monoid
+    segmented: bool
+
+
+@dataclass(frozen=True, slots=True)
+class SegScan:
+    """An `exclusive` scan, never segmented, gives the neutral element and then the usual scan."""
+
+    outputs: tuple[Var, ...]
+    values: tuple[Atom, ...]
+    monoid: Monoid
+    segmented: bool
+    exclusive: bool
+
+
+@dataclass(frozen=True, slots=True)
+class SegFilter:
+    """Packs the values to keep, in order, into outputs that have room for all.
+
+    `offsets` gets the offsets of the new rows; if not segmented, 0 and the number kept.
+    """
+
+    outputs: tuple[Var, ...]
+    values: tuple[Atom, ...]
+    keep: Atom
+    offsets: Var
+    segmented: bool
+
+
+@dataclass(frozen=True, slots=True)
+class SegScatter:
+    """The outputs start as `dests`. Where `keep` holds, `index` is in range and is written."""
+
+    outputs: tuple[Var, ...]
+    values: tuple[Atom, ...]
+    keep: Atom
+    index: Atom
+    dests: tuple[Var, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class SegHist:
+    """Like a SegScatter into `bins` elements, but combines with what is there."""
+
+    outputs: tuple[Var, ...]
+    values: tuple[Atom, ...]
+    keep: Atom
+    index: Atom
+    dests: tuple[Var, ...]
+    bins: Atom
+    monoid: Monoid
+
+
+Action = SegRed | SegScan | SegFilter | SegScatter | SegHist
+
+
+@dataclass(frozen=True, slots=True)
+class Save:
+    """Writes each element's `value` to `output`, at the element's position."""
+
+    output: Var
+    value: Atom
+
+
+@dataclass(frozen=True)
+class SegOp:
+    """Scalar code over a space, and what becomes of its values. With no action it is a SegMap.
+
+    `per_row` does not use the position. It runs at least once for each row, even an empty one,
+    and `per_element` sees what it binds. A monoid uses only variables of the host.
+    """
+
+    space: Space
+    per_row: tuple[Stmt, ...]
+    per_element: tuple[Stmt, ...]
+    saves: tuple[Save, ...]
+    action: Action | None
+    span: Span
+
+    @property
+    def element_results(self) -> tuple[Atom, ...]:
+        """All that the saves and the action take from the scalar code."""
+        taken = tuple(save.value for save in self.saves)
+        match self.action:
+            case SegFilter():
+                return (*taken, *self.action.values, self.action.keep)
+            case SegScatter() | SegHist():
+                return (*taken, *self.action.values, self.action.keep, self.action.index)
+        return (*taken, *self.action.values) if self.action else taken
+
+    @cached_property
+    def inputs(self) -> tuple[Var, ...]:
+        """The variables of the host that the kernels read. Destinations are not among them."""
+        space, action = self.space, self.action
+        used = variables([space.total, space.row_count])
+        if space.rows:
+            rows = space.rows
+            used += variables([rows.offsets if isinstance(rows, Ragged) else rows.width])
+        code = Body(self.per_row + self.per_element, self.element_results)
+        used += free_in(code, (space.row, space.position))
+        if isinstance(action, SegRed | SegScan | SegHist):
+            used += used_by(action.monoid)
+        if isinstance(action, SegHist):
+            used += variables([action.bins])
+        return tuple(dict.fromkeys(used))
+
+    @property
+    def outputs(self) -> tuple[Var, ...]:
+        made = tuple(save.output for save in self.saves)
+        if isinstance(self.action, SegFilter):
+            made += (self.action.offsets,)
+        return made + self.action.outputs if self.action else made
+
+    @property
+    def dests(self) -> tuple[Var, ...]:
+        return self.action.dests if isinstance(self.action, SegScatter | SegHist) else ()
+
+    @property
+    def parameters(self) -> tuple[Var, ...]:
+        """What a launcher takes. The host allocates the outputs."""
+        return self.inputs + self.outputs
+
+
+@dataclass(frozen=True, slots=True)
+class Allocate:
+    """A buffer whose elements are not read before they are written."""
+
+    target: Var
+    count: Atom
+    span: Span
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    stmts: tuple[HostStmt, ...]
+    results: tuple[Atom, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Branch:
+    targets: tuple[Var, ...]
+    condition: Atom
+    then: Block
+    otherwise: Block
+
+
+@dataclass(frozen=True, slots=True)
+class Repeat:
+    """Runs `step` as long as the first value of the state is true. `params` name the state."""
+
+    targets: tuple[Var, ...]
+    initial: tuple[Atom, ...]
+    params: tuple[Var, ...]
+    step: Block
+
+
+@dataclass(frozen=True, slots=True)
+class Invoke:
+    targets: tuple[Var, ...]
+    procedure: str
+    args: tuple[Atom, ...]
+    span: Span
+
+
+# The host runs scalar code without loops, and Constant.
+HostStmt = Stmt | SegOp | Allocate | Branch | Repeat | Invoke
+
+
+@dataclass(frozen=True, slots=True)
+class Procedure:
+    params: tuple[Var, ...]
+    body: Block
+
+
+@dataclass(frozen=True, slots=True)
+class HostProgram:
+    """`main` takes and gives each scalar leaf as itself, and each array as several values.
+
+    They are the size of each regular dimension or the offsets and the total of each ragged one,
+    outermost first, and then the data. A resulting buffer may be longer than its contents.
+    """
+
+    signature: Signature
+    main: Procedure
+    procedures: dict[str, Procedure]
+
+
+def defined_by(stmt: HostStmt) -> tuple[Var, ...]:
+    match stmt:
+        case SegOp():
+            return stmt.outputs
+        case Allocate():
+            return (stmt.target,)
+    return stmt.targets
+
+
+def needed_by(stmt: HostStmt) -> list[Var]:
+    """The free variables of a statement, each once."""
+    match stmt:
+        case Stmt():
+            used = used_by(stmt.exp)
+        case SegOp():
+            used = [*stmt.inputs, *stmt.dests]
+        case Allocate():
+            used = variables([stmt.count])
+        case Branch():
+            used = variables([stmt.condition]) + free_in_block(stmt.then)
+            used += free_in_block(stmt.otherwise)
+        case Repeat():
+            used = variables(stmt.initial) + free_in_block(stmt.step, stmt.params)
+        case Invoke():
+            used = variables(stmt.args)
+    return list(dict.fromkeys(used))
+
+
+def free_in_block(block: Block, params: tuple[Var, ...] = ()) -> list[Var]:
+    bound = {*params, *(var for stmt in block.stmts for var in defined_by(stmt))}
+    used = [var for stmt in block.stmts for var in needed_by(stmt)] + variables(block.results)
+    return [var for var in dict.fromkeys(used) if var not in bound]

@@ -1,0 +1,94 @@
+"""Walks over the core IR that do not depend on the kind of node."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import Any, TypeVar, get_args
+
+from dpc.lang.core import Atom, Body, Exp, Lambda, Monoid, Stmt, Var
+from dpc.lang.prims import Const
+
+Node = TypeVar("Node", bound=Exp | Monoid)
+_COMPOUND = frozenset({*get_args(Exp), Monoid})
+
+
+def _parts(node: Any) -> Iterator[object]:
+    """The fields of a node, with tuples and monoids opened."""
+    fields = node if type(node) is tuple else [getattr(node, name) for name in node.__slots__]
+    for field in fields:
+        if type(field) is tuple or type(field) is Monoid:
+            yield from _parts(field)
+        else:
+            yield field
+
+
+def operands(node: Exp | Monoid) -> list[Var]:
+    """The variables that a node uses itself, outside its nested code."""
+    return [part for part in _parts(node) if type(part) is Var]
+
+
+def nested(node: Exp | Monoid) -> list[Lambda]:
+    """The code inside a node. The arms of an If come as lambdas with no parameters."""
+    parts = [part for part in _parts(node) if isinstance(part, Lambda | Body)]
+    return [part if isinstance(part, Lambda) else Lambda((), part) for part in parts]
+
+
+def walk(stmts: Iterable[Stmt]) -> Iterator[Stmt]:
+    """Every statement, at any depth."""
+    for stmt in stmts:
+        yield stmt
+        for code in nested(stmt.exp):
+            yield from walk(code.body.stmts)
+
+
+def variables(atoms: Iterable[object]) -> list[Var]:
+    return [atom for atom in atoms if type(atom) is Var]
+
+
+def used_by(node: Exp | Monoid) -> list[Var]:
+    """The free variables of a node, each once, in order of first use."""
+    inner = [var for code in nested(node) for var in free_in(code.body, code.params)]
+    return list(dict.fromkeys(operands(node) + inner))
+
+
+def free_in(body: Body, params: Iterable[Var] = ()) -> list[Var]:
+    bound = {*params, *(target for stmt in body.stmts for target in stmt.targets)}
+    used = [var for stmt in body.stmts for var in used_by(stmt.exp)] + variables(body.results)
+    return [var for var in dict.fromkeys(used) if var not in bound]
+
+
+def rebuild(node: Node, atom: Callable[[Atom], Atom], code: Callable[[Lambda], Lambda]) -> Node:
+    """A copy of a node with each of its operands, and each piece of nested code, replaced."""
+
+    def visit(part: Any) -> Any:
+        if isinstance(part, Var | Const):
+            return atom(part)
+        if isinstance(part, Lambda):
+            return code(part)
+        if isinstance(part, Body):
+            return code(Lambda((), part)).body
+        if type(part) is tuple:
+            return tuple(map(visit, part))
+        if type(part) in _COMPOUND:
+            return type(part)(*(visit(getattr(part, name)) for name in part.__slots__))
+        return part
+
+    rebuilt: Node = visit(node)
+    return rebuilt
+
+
+def substitute(body: Body, renaming: dict[Var, Atom]) -> Body:
+    """A copy of a body that binds fresh variables, with its free ones replaced as given."""
+
+    def atom(old: Atom) -> Atom:
+        return renaming.get(old, old) if isinstance(old, Var) else old
+
+    def fresh(old: tuple[Var, ...]) -> tuple[Var, ...]:
+        new = tuple(map(replace, old))
+        renaming.update(zip(old, new, strict=True))
+        return new
+
+    def code(old: Lambda) -> Lambda:
+        return Lambda(fresh(old.params), substitute(old.body, renaming))
+
+    stmts = [Stmt(fresh(s.targets), rebuild(s.exp, atom, code), s.span) for s in body.stmts]
+    return Body(tuple(stmts), tuple(map(atom, body.results)))
