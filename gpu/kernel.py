@@ -1,0 +1,229 @@
+"""The kernel IR: structured, imperative code that every thread of a grid of blocks runs.
+
+A block is made of warps, and a warp of lanes that run in step. On the GPU a warp is 32 threads.
+On the CPU it is one SIMD vector, and a block is one warp.
+
+A Value is bound once, and is visible in the rest of its own list of statements. A Variable can be
+written many times. Each thread has its own of both.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from dpc.lang.errors import RunError, Span
+from dpc.lang.prims import Const, Op, Prim
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Value:
+    prim: Prim
+
+
+Operand = Value | Const
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Variable:
+    prim: Prim
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Memory:
+    """A parameter in global memory or, if it has a `size`, an array that each block shares.
+
+    Memory that a kernel writes overlaps no other.
+    """
+
+    name: str
+    prim: Prim
+    writable: bool
+    size: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Compute:
+    target: Value
+    op: Op
+    args: tuple[Operand, ...]
+
+
+class Coordinate(Enum):
+    BLOCK = auto()
+    BLOCKS = auto()  # The size of the grid.
+    THREAD = auto()  # Within the block.
+    WARP = auto()  # Within the block.
+    LANE = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Locate:
+    target: Value
+    coordinate: Coordinate
+
+
+@dataclass(frozen=True, slots=True)
+class Declare:
+    variable: Variable
+    value: Operand
+
+
+@dataclass(frozen=True, slots=True)
+class Read:
+    target: Value
+    variable: Variable
+
+
+@dataclass(frozen=True, slots=True)
+class Write:
+    variable: Variable
+    value: Operand
+
+
+@dataclass(frozen=True, slots=True)
+class Load:
+    """An `ordered` load acquires what another block released by an ordered store."""
+
+    target: Value
+    memory: Memory
+    index: Operand
+    ordered: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Store:
+    memory: Memory
+    index: Operand
+    value: Operand
+    ordered: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Pack:
+    """Stores the values of the lanes whose bit is set in `lanes`, side by side from `index`.
+
+    It may also overwrite what follows them, up to a warp's width from `index`. CPU only.
+    """
+
+    memory: Memory
+    index: Operand
+    value: Operand
+    lanes: Operand
+
+
+class Route(Enum):
+    """Which lane a shuffle reads. A lane whose source does not exist reads itself."""
+
+    UP = auto()  # lane - amount
+    DOWN = auto()  # lane + amount
+    XOR = auto()  # lane ^ amount
+    INDEX = auto()  # amount
+
+
+@dataclass(frozen=True, slots=True)
+class Shuffle:
+    """All lanes of the warp must reach it together. The amount is an i32."""
+
+    target: Value
+    route: Route
+    value: Operand
+    amount: Operand
+
+
+@dataclass(frozen=True, slots=True)
+class Ballot:
+    """A u32 with the bits of the lanes where `condition` holds. All must reach it together."""
+
+    target: Value
+    condition: Operand
+
+
+@dataclass(frozen=True, slots=True)
+class Pause:
+    """Gives way, in a loop that waits for another block."""
+
+
+@dataclass(frozen=True, slots=True)
+class If:
+    condition: Operand
+    then: Code
+    otherwise: Code
+
+
+@dataclass(frozen=True, slots=True)
+class Loop:
+    """Runs `head`, stops unless `condition` holds, runs `body`, and repeats.
+
+    What the head binds is visible in the condition and the body.
+    """
+
+    head: Code
+    condition: Operand
+    body: Code
+
+
+@dataclass(frozen=True, slots=True)
+class Require:
+    """Unless `condition` holds, records failure number `site` of the kernel, with its values.
+
+    On the GPU the thread then skips the rest of the enclosing Attempt, so that it still reaches
+    every barrier and shuffle. On the CPU there is no Attempt, and the whole block stops.
+    """
+
+    condition: Operand
+    site: int
+    values: tuple[Operand, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    body: Code
+
+
+Stmt = (
+    Compute | Locate | Declare | Read | Write | Load | Store | Pack | Shuffle | Ballot | Pause
+) | (If | Loop | Require | Attempt)
+Code = tuple[Stmt, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    span: Span
+    message: tuple[str | Prim, ...]
+
+    def error(self, values: Sequence[int]) -> RunError:
+        """The error to raise, given the recorded values, each cast to i64."""
+        shown = iter(values)
+        parts = [
+            part
+            if isinstance(part, str)
+            else str(next(shown) % 2**64)
+            if part is Prim.U64
+            else str(next(shown))
+            for part in self.message
+        ]
+        return RunError("".join(parts), self.span)
+
+
+@dataclass(frozen=True, slots=True)
+class Kernel:
+    name: str
+    params: tuple[Value | Memory, ...]
+    shared: tuple[Memory, ...]
+    threads: int
+    lanes: int
+    body: Code
+    failures: tuple[Failure, ...]
+
+
+def walk(code: Code) -> Iterator[Stmt]:
+    """Every statement, at any depth."""
+    for stmt in code:
+        yield stmt
+        match stmt:
+            case If(_, first, second) | Loop(first, _, second):
+                yield from walk(first + second)
+            case Attempt(body):
+                yield from walk(body)
