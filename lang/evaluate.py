@@ -42,7 +42,8 @@ def meaning(op: Op, result: Prim) -> Meaning:
 
 
 def _select(condition: Lanes, if_true: Lanes, if_false: Lanes) -> Lanes:
-    return np.where(condition, if_true, if_false)[()]
+    chosen: Lanes = np.where(condition, if_true, if_false)
+    return chosen[()]
 
 
 def _cast(x: Lanes, to: Prim) -> Lanes:

@@ -1,0 +1,151 @@
+"""Programs as Python objects: a module with one callable for each entry point."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from dpc.lang.errors import CompileError, Source
+from dpc.lang.packed import Leaf, Packed, Rows
+from dpc.runtime.arguments import to_leaves
+from dpc.runtime.backend import Buffer
+from dpc.runtime.casting import Misfit
+from dpc.runtime.device import Storage
+from dpc.runtime.layout import UNIT, Layout
+from dpc.runtime.results import Publisher, from_leaves
+from dpc.runtime.select import BACKENDS, default_backend, get_backend
+from dpc.runtime.transfer import Transfer
+
+if TYPE_CHECKING:
+    from dpc.lang.frontend import CheckedProgram
+
+
+def load(path: str | os.PathLike[str], backend: str | None = None) -> Module:
+    """Checks the program in a file. Each entry point compiles when it is first called."""
+    return Module(check(read_source(path)), backend)
+
+
+def compile(source: str, backend: str | None = None) -> Module:
+    """Like `load`, for source text. Its imports are looked for in the working directory."""
+    return Module(check(Source("<source>", source)), backend)
+
+
+def read_source(path: str | os.PathLike[str]) -> Source:
+    try:
+        return Source(os.fspath(path), Path(path).read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise CompileError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise CompileError(f"{path}:{line}: this is not UTF-8 text") from None
+
+
+def check(source: Source) -> CheckedProgram:
+    from dpc.lang import frontend  # The parser is slow to import.
+
+    return frontend.load(source)
+
+
+def check_fully(source: Source) -> CheckedProgram:
+    """Also finds the errors that only show when an entry point is elaborated."""
+    program = check(source)
+    for name in program.entries:
+        program.elaborate(name)
+    return program
+
+
+class Module:
+    """Has one attribute for each entry point, and no other public one."""
+
+    def __init__(self, program: CheckedProgram, backend: str | None) -> None:
+        backend = choose_backend(backend)
+        vars(self).update({name: Entry(program, name, backend) for name in program.entries})
+
+    def __getattr__(self, name: str) -> Entry:
+        raise AttributeError(no_such_entry(name, list(vars(self))), name=name, obj=self)
+
+    def __repr__(self) -> str:
+        return f"<dpc module with entry points: {', '.join(vars(self))}>"
+
+
+def no_such_entry(name: str, entries: Sequence[str]) -> str:
+    return f"there is no entry point `{name}`; the program has {', '.join(entries) or 'none'}"
+
+
+def choose_backend(name: str | None) -> str:
+    """Raises a RunError if the back end cannot run."""
+    name = default_backend() if name is None else name
+    if name not in BACKENDS:
+        raise ValueError(f"backend must be one of {', '.join(BACKENDS)}, not {name!r}")
+    if name != "interp":
+        get_backend(name)
+    return name
+
+
+class Entry:
+    """An entry point, bound to a back end."""
+
+    def __init__(self, program: CheckedProgram, name: str, backend: str) -> None:
+        self.signature = program.entries[name]
+        self.backend = backend
+        self.params = [Layout(param.type) for param in self.signature.params]
+        self.result = Layout(self.signature.result)
+        self._program = program
+        self._device = None if backend == "interp" else get_backend(backend)
+
+    def __repr__(self) -> str:
+        params = "".join(f" ({param.name}: {param.type})" for param in self.signature.params)
+        return f"entry {self.signature.name}{params} : {self.signature.result}"
+
+    def __call__(self, *args: Any) -> Any:
+        if len(args) != len(self.params):
+            if args or any(layout.type != UNIT for layout in self.params):
+                raise TypeError(self.wrong_count(len(args)))
+            args = ((),) * len(self.params)
+        leaves: list[Leaf[Storage]] = []
+        for position, arg in enumerate(args):
+            try:
+                leaves += self.convert(position, arg)
+            except Misfit as misfit:
+                name = self.signature.params[position].name
+                raise misfit.kind(f"argument {misfit.message(name)}") from None
+        return self.run(leaves)
+
+    def wrong_count(self, given: int) -> str:
+        count = len(self.params)
+        return f"expected {count} argument{'s' * (count != 1)}, got {given}, for {self!r}"
+
+    def convert(self, position: int, value: Any) -> list[Leaf[Storage]]:
+        """The leaves of one argument, or a Misfit."""
+        leaves = to_leaves(value, self.params[position])
+        for leaf in leaves:
+            if isinstance(leaf, Packed):
+                self._check_home(leaf.data)
+                for dim in leaf.dims:
+                    if isinstance(dim, Rows):
+                        self._check_home(dim.offsets)
+        return leaves
+
+    def _check_home(self, storage: Storage) -> None:
+        if isinstance(storage, Buffer) and storage.backend is not self._device:
+            problem = f"it is on {storage.backend.name}, but the program runs on {self.backend}"
+            raise Misfit(ValueError, problem)
+
+    def run(self, leaves: list[Leaf[Storage]]) -> Any:
+        code, device = self._code, self._device
+        if device is None:
+            return from_leaves(code(leaves), self.result, Publisher())
+        with device.active():
+            transfer = Transfer(device)
+            results = code(transfer.upload(leaves))
+            device.synchronize()  # A failed check must be raised by the call that caused it.
+            return from_leaves(results, self.result, transfer)
+
+    @cached_property
+    def _code(self) -> Callable[[list[Leaf[Any]]], list[Leaf[Any]]]:
+        from dpc.pipeline import compile_entry  # The passes are slow to import.
+
+        return compile_entry(self._program.elaborate(self.signature.name), self.backend)

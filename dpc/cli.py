@@ -1,0 +1,163 @@
+"""The `dpc` command."""
+
+import argparse
+import os
+import re
+import sys
+import traceback
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from dpc import api, inputs
+from dpc.lang.errors import CompileError, Error
+from dpc.runtime import binary, files, writer
+from dpc.runtime.layout import UNIT
+from dpc.runtime.reader import Reader
+from dpc.runtime.select import BACKENDS
+
+if TYPE_CHECKING:
+    from dpc.lang.frontend import CheckedProgram
+
+OK, FAULT, BUG, INTERRUPTED = 0, 1, 3, 130  # argparse exits with 2 for a usage error.
+_NEGATIVE_LITERAL = re.compile(r"-(\.?\d|(f\d\d\.)?(inf|nan)$)")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        options = _parse(sys.argv[1:] if argv is None else argv)
+        status: int = options.action(options)
+        sys.stdout.flush()
+        return status
+    except Error as error:
+        print(error, file=sys.stderr)
+    except MemoryError:
+        print("out of memory", file=sys.stderr)
+    except BrokenPipeError:
+        _discard_output()
+        return OK
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except Exception:
+        traceback.print_exc()
+        print("This is a bug in dpc, not a fault in your program.", file=sys.stderr)
+        return BUG
+    return FAULT
+
+
+def _discard_output() -> None:
+    """Python flushes the output once more as it exits, which must not fail again."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _parse(argv: Sequence[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="dpc", description="Compile and run nested, ragged data-parallel programs."
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(
+        name: str, action: Callable[[argparse.Namespace], int], purpose: str
+    ) -> argparse.ArgumentParser:
+        subparser = commands.add_parser(name, help=purpose, description=purpose)
+        subparser.set_defaults(action=action, parser=subparser)
+        return subparser
+
+    run = command("run", _run, "run an entry point and print its result")
+    run.add_argument("file", metavar="FILE")
+    run.add_argument(
+        "args",
+        metavar="ARG",
+        nargs="*",
+        default=[],
+        help=f"a literal, or a {files.READABLE} file; with none, values come from standard input",
+    )
+    output = run.add_mutually_exclusive_group()
+    output.add_argument("-b", "--binary", action="store_true", help="print in the binary format")
+    output.add_argument(
+        "-o", "--output", type=Path, metavar="FILE", help="write a .npy, .npz or .json file"
+    )
+    check = command("check", _check, "report the errors in programs without running them")
+    check.add_argument("files", metavar="FILE", nargs="+")
+    test = command("test", _test, "run the `-- ==` blocks of programs, or of folders of them")
+    test.add_argument("paths", metavar="PATH", nargs="+", type=Path)
+    dump = command("dump", _dump, "print an entry point at one stage of the compiler")
+    dump.add_argument("file", metavar="FILE")
+    dump.add_argument("--stage", required=True, help="an unknown one lists the stages")
+    for subparser in (run, dump):
+        subparser.add_argument("-e", "--entry", default="main", help="default: main")
+    for subparser in (run, test):
+        subparser.add_argument(
+            "--backend", choices=BACKENDS, help="default: cuda if there is a device, else cpu"
+        )
+
+    if not argv or argv[0] not in commands.choices:
+        return parser.parse_args(argv)
+    # A leading blank keeps argparse from taking `-1i32` for an option.
+    words = [f" {word}" if _NEGATIVE_LITERAL.match(word) else word for word in argv[1:]]
+    return commands.choices[argv[0]].parse_intermixed_args(words)
+
+
+def _program(options: argparse.Namespace) -> "CheckedProgram":
+    program = api.check(api.read_source(options.file))
+    if options.entry not in program.entries:
+        raise Error(f"{options.file}: {api.no_such_entry(options.entry, list(program.entries))}")
+    return program
+
+
+def _run(options: argparse.Namespace) -> int:
+    program = _program(options)
+    entry = api.Entry(program, options.entry, api.choose_backend(options.backend))
+    save = options.output and files.writer(options.output, entry.result)
+    if options.args or all(layout.type == UNIT for layout in entry.params):
+        leaves = inputs.from_command_line(entry, options.args)
+    else:
+        if sys.stdin.isatty():
+            print(f"reading the arguments of {entry!r}; end with Ctrl-D", file=sys.stderr)
+        reader = Reader("<stdin>", sys.stdin.buffer.read())
+        leaves = inputs.from_stream(entry, reader)
+        reader.expect_end()
+    result = entry.run(leaves)
+    if save:
+        save(result)
+        return OK
+    try:
+        if options.binary:
+            sys.stdout.buffer.writelines(binary.encode(result))
+        else:
+            for line in writer.lines(result, entry.result):
+                print(line)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        _discard_output()
+        raise Error(f"cannot print the result: {error.strerror}") from None
+    return OK
+
+
+def _check(options: argparse.Namespace) -> int:
+    status = OK
+    for file in options.files:
+        try:
+            api.check_fully(api.read_source(file))
+        except CompileError as error:
+            print(error, file=sys.stderr)
+            status = FAULT
+    return status
+
+
+def _test(options: argparse.Namespace) -> int:
+    from dpc.testing import run_paths
+
+    return OK if run_paths(options.paths, api.choose_backend(options.backend)) else FAULT
+
+
+def _dump(options: argparse.Namespace) -> int:
+    from dpc.pipeline import STAGES, dump
+
+    if options.stage not in STAGES:
+        options.parser.error(f"argument --stage: choose from {', '.join(STAGES)}")
+    program = _program(options)
+    print(dump(program.elaborate(options.entry), options.stage))
+    return OK

@@ -1,0 +1,211 @@
+"""From a Python value to the leaves of a parameter, copying only what its layout forces."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dpc.lang.nested import offsets_of
+from dpc.lang.packed import Leaf, Packed, Rows
+from dpc.lang.prims import Prim
+from dpc.runtime.casting import Misfit, cast_array, cast_list, cast_scalar
+from dpc.runtime.device import DeviceArray, Storage, readable
+from dpc.runtime.layout import UNIT, Layout
+from dpc.runtime.ragged import Ragged
+
+Dim = int | Rows[Storage]
+
+
+def to_leaves(value: Any, layout: Layout) -> list[Leaf[Storage]]:
+    """Raises Misfit if the value does not have the layout's type."""
+    if layout.rank:
+        return [*_array(value, layout)]
+    if isinstance(layout.base, Prim):
+        return [cast_scalar(value, layout.base)]
+    leaves: list[Leaf[Storage]] = []
+    for (name, column), field in zip(layout.columns.items(), _fields(value, layout), strict=True):
+        with _in_field(name, 0):
+            leaves += to_leaves(field, column)
+    return leaves or [False]
+
+
+def _array(value: Any, layout: Layout) -> list[Packed[Storage]]:
+    if isinstance(value, np.ndarray):
+        return _from_numpy(value, layout)
+    if isinstance(value, Ragged) and layout.rank > 1:
+        offsets = value.offsets
+        storage = offsets.buffer if isinstance(offsets, DeviceArray) else offsets
+        return _from_offsets(Rows(storage, value._total), len(value), value.values, layout)
+    if isinstance(value, DeviceArray):
+        prim = Prim.BOOL if layout.base == UNIT else layout.base
+        if (value.buffer.prim, value.ndim) != (prim, layout.rank):
+            raise Misfit.expected(layout.type, value)
+        return [Packed(_regular_dims(value.shape, layout), value.buffer)]
+    if isinstance(value, tuple | Mapping) and layout.columns:
+        return _from_columns(value, layout)
+    if isinstance(value, list | tuple | range):
+        return _from_rows(value, layout)
+    if hasattr(value, "tocsr") and value.ndim == 2 and layout.rank == 2 and layout.columns:
+        return _array(_sparse_rows(value), layout)
+    if isinstance(value, str | bytes) and (layout.rank, layout.base) == (1, Prim.U8):
+        return _from_numpy(_bytes(value), layout)
+    raise Misfit.expected(layout.type, value)
+
+
+def _bytes(text: str | bytes) -> NDArray[np.uint8]:
+    data = text.encode(errors="surrogatepass") if isinstance(text, str) else text
+    return np.frombuffer(data, np.uint8)
+
+
+def _sparse_rows(matrix: Any) -> Ragged:
+    csr = matrix.tocsr()
+    rows = Ragged(csr.indptr, (csr.indices, csr.data))  # Checks the offsets before SciPy uses them.
+    if csr.has_canonical_format:
+        return rows
+    csr = csr.copy()
+    csr.sum_duplicates()
+    return Ragged(csr.indptr, (csr.indices, csr.data))
+
+
+def _from_numpy(array: NDArray[Any], layout: Layout) -> list[Packed[Storage]]:
+    if type(array) is not np.ndarray:
+        if np.ma.is_masked(array):
+            raise Misfit(ValueError, "the array has masked elements")
+        array = np.asarray(array)
+    base = Prim.BOOL if layout.base == UNIT else layout.base
+    if array.ndim == layout.rank and isinstance(base, Prim) and array.dtype != object:
+        return [Packed(_regular_dims(array.shape, layout), cast_array(array, base))]
+    if array.dtype.names and layout.columns:
+        fields = {name: array[name] for name in array.dtype.names}
+        return _from_columns(tuple(fields.values()) if layout.is_tuple else fields, layout)
+    if array.shape == (0,) or (array.ndim and array.dtype == object):
+        return _from_rows(list(array), layout)
+    raise Misfit.expected(layout.type, array)
+
+
+def _regular_dims(shape: tuple[int, ...], layout: Layout) -> tuple[Dim, ...]:
+    if not layout.has_offsets:
+        return shape
+    dims: list[Dim] = [shape[0]]
+    count = shape[0]
+    for size, ragged in zip(shape[1:], layout.ragged[1:], strict=True):
+        dims.append(Rows(np.arange(count + 1) * size, count * size) if ragged else size)
+        count *= size
+    return tuple(dims)
+
+
+def _from_offsets(
+    rows: Rows[Storage], count: int, values: Any, layout: Layout
+) -> list[Packed[Storage]]:
+    dim = rows if layout.ragged[1] else _common_length(rows, count)
+    try:
+        leaves = _array(values, layout.row)
+    except Misfit as misfit:
+        if misfit.place and isinstance(at := misfit.place[0], int):
+            offsets = readable(rows.offsets)
+            row = int(offsets.searchsorted(at, "right")) - 1
+            misfit.place[:1] = row, at - int(offsets[row])
+        raise
+    if (found := leaves[0].dims[0]) != rows.total:
+        raise Misfit(ValueError, f"the offsets end at {rows.total}, but there are {found} values")
+    return [Packed((count, dim, *leaf.dims[1:]), leaf.data) for leaf in leaves]
+
+
+def _common_length(rows: Rows[Storage], count: int) -> int:
+    if not count:
+        return 0
+    lengths = np.diff(readable(rows.offsets))
+    if at := int((lengths != lengths[0]).argmax()):
+        raise Misfit(
+            ValueError,
+            f"this row has length {lengths[at]}, but the first has length {lengths[0]}; "
+            "rows may differ only where the type has [?]",
+            at,
+        )
+    return int(lengths[0])
+
+
+def _from_rows(rows: Sequence[Any], layout: Layout) -> list[Packed[Storage]]:
+    if layout.rank > 1:
+        rows = [
+            row if type(row) is list else _row(row, layout.row, at) for at, row in enumerate(rows)
+        ]
+        offsets = offsets_of([len(row) for row in rows])
+        return _from_offsets(Rows(offsets, int(offsets[-1])), len(rows), _join(rows), layout)
+    if isinstance(layout.base, Prim):
+        return [Packed((len(rows),), cast_list(rows, layout.base))]
+    records = [_fields(row, layout.row, at) for at, row in enumerate(rows)]
+    if not layout.columns:
+        return [Packed((len(rows),), np.zeros(len(rows), bool))]
+    columns = {name: [fields[n] for fields in records] for n, name in enumerate(layout.columns)}
+    return _from_columns(columns, layout)
+
+
+def _row(row: Any, layout: Layout, at: int) -> Sequence[Any] | NDArray[Any]:
+    """One element of a list that stands for an array, as something with a length and elements."""
+    if isinstance(row, str | bytes) and (layout.rank, layout.base) == (1, Prim.U8):
+        return _bytes(row)
+    if isinstance(row, Ragged):
+        return row.tolist()
+    if isinstance(row, tuple | range) and not layout.columns:
+        return row
+    if isinstance(row, list) or (isinstance(row, np.ndarray) and row.ndim):
+        return row
+    raise Misfit.expected(f"a list or NumPy array for {layout.type}", row, at)
+
+
+def _join(rows: Sequence[Any]) -> Any:
+    """Arrays that are alike join in NumPy, which also keeps the inner shape of empty ones."""
+    arrays = all(type(row) is np.ndarray for row in rows)
+    if arrays and len({(row.dtype, row.shape[1:]) for row in rows}) == 1:
+        return np.concatenate(rows)
+    return [*chain.from_iterable(rows)]
+
+
+def _fields(record: Any, layout: Layout, *place: int) -> Sequence[Any]:
+    """The fields of a record, or the columns of an array of them, in the layout's order."""
+    if layout.is_tuple and isinstance(record, tuple | list) and len(record) == len(layout.columns):
+        return record
+    if not isinstance(record, Mapping):
+        raise Misfit.expected(layout.type, record, *place)
+    for name in layout.columns:
+        if name not in record:
+            raise Misfit(TypeError, f"the field `{name}` of {layout.base} is missing", *place)
+    return [record[name] for name in layout.columns]
+
+
+def _from_columns(value: Any, layout: Layout) -> list[Packed[Storage]]:
+    leaves: list[Packed[Storage]] = []
+    for (name, column), field in zip(layout.columns.items(), _fields(value, layout), strict=True):
+        with _in_field(name, layout.rank):
+            found = _array(field, column)
+            # The compiled code trusts that the fields of one array have its dimensions.
+            shared = (leaves or found)[0].dims[: layout.rank]
+            for expected, dim in zip(shared, found[0].dims, strict=False):
+                _check_agreement(dim, expected, next(iter(layout.columns)))
+        leaves += [Packed(shared + leaf.dims[layout.rank :], leaf.data) for leaf in found]
+    return leaves
+
+
+def _check_agreement(dim: Dim, expected: Dim, first: str) -> None:
+    if isinstance(dim, Rows) and isinstance(expected, Rows):
+        if dim.offsets is not expected.offsets and not np.array_equal(
+            readable(dim.offsets), readable(expected.offsets)
+        ):
+            raise Misfit(ValueError, f"its rows differ in length from those of field `{first}`")
+    elif dim != expected:
+        raise Misfit(ValueError, f"it has length {dim} where field `{first}` has {expected}")
+
+
+@contextmanager
+def _in_field(name: str, rank: int) -> Iterator[None]:
+    """Names the field in a fault's place: after the indices of its record, if they are known."""
+    try:
+        yield
+    except Misfit as misfit:
+        indices = [step for step in misfit.place[:rank] if isinstance(step, int)]
+        misfit.place.insert(rank if len(indices) == rank else 0, name)
+        raise

@@ -1,0 +1,51 @@
+"""Futhark's binary value format, which holds one scalar or regular array at a time.
+
+Any other value is the sequence of its columns, where a Ragged is its offsets and then its values.
+"""
+
+import math
+import struct
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dpc.lang.prims import Prim
+from dpc.runtime.ragged import Ragged
+
+_VERSION = 2
+_HEADER = struct.Struct("<cBB4s")  # The letter b, the version, the rank and the type.
+_TAGS = {prim.dtype: f"{prim!s:>4}".encode() for prim in Prim}
+_DTYPES = {tag: dtype for dtype, tag in _TAGS.items()}
+
+
+def encode(value: Any) -> Iterator[bytes | memoryview]:
+    if isinstance(value, Ragged):
+        yield from encode((value.offsets, value.values))
+    elif isinstance(value, tuple | dict):
+        for column in value.values() if isinstance(value, dict) else value:
+            yield from encode(column)
+    else:
+        yield _HEADER.pack(b"b", _VERSION, value.ndim, _TAGS[value.dtype])
+        yield struct.pack(f"<{value.ndim}Q", *value.shape)
+        yield np.ravel(value).view(np.uint8).data
+
+
+def decode(data: bytes, start: int) -> tuple[NDArray[Any], int]:
+    """The array at `start`, as a view, and where it ends. Raises ValueError if it is malformed."""
+    try:
+        letter, version, rank, tag = _HEADER.unpack_from(data, start)
+        if letter != b"b" or version != _VERSION or tag not in _DTYPES:
+            raise ValueError(f"it has no header of version {_VERSION} with a known type")
+        shape = struct.unpack_from(f"<{rank}Q", data, start + _HEADER.size)
+    except struct.error:
+        raise ValueError("it ends inside its header") from None
+    start += _HEADER.size + 8 * rank
+    dtype, count = _DTYPES[tag], math.prod(shape)
+    end = start + count * dtype.itemsize
+    if end > len(data):
+        raise ValueError(f"it ends after {len(data) - start} of its {end - start} bytes")
+    array = np.frombuffer(data, dtype, count, start).reshape(shape)
+    # Compiled code relies on a bool being 0 or 1.
+    return (array.view(np.uint8) != 0 if dtype.kind == "b" else array), end

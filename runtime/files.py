@@ -1,0 +1,165 @@
+"""Values in files, whose format goes by their extension. Nothing here ever unpickles."""
+
+import io
+import json
+import os
+import re
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from dpc.lang.errors import RunError, Source, Span
+from dpc.lang.prims import Prim
+from dpc.runtime.layout import UNIT, Layout
+from dpc.runtime.ragged import Ragged, to_lists
+
+READABLE = ".npy, .npz[:name], .json or .mtx"
+_ARGUMENT = re.compile(r"(?i)(.*\.(npy|npz|json|mtx))(?::(.+))?")
+# What the libraries raise for a file that is missing, damaged or of another format.
+_UNREADABLE = (
+    *(OSError, ValueError, TypeError, EOFError, OverflowError, RecursionError),
+    *(zipfile.BadZipFile, zlib.error),
+)
+
+
+def names_a_file(argument: str) -> bool:
+    return _ARGUMENT.fullmatch(argument) is not None
+
+
+def read(argument: str, layout: Layout) -> Any:
+    """The value in `path` or `path:name`, as `to_leaves` takes it."""
+    found = _ARGUMENT.fullmatch(argument)
+    assert found
+    path, format, name = Path(found[1]), found[2].lower(), found[3]
+    try:
+        if format == "npz":
+            return _read_npz(path, name, layout)
+        if name:
+            raise ValueError(f"a .{format} file has no part named {name!r}")
+        if format == "npy":
+            with path.open("rb") as file:
+                return np.lib.format.read_array(file, allow_pickle=False)
+        return _read_json(path) if format == "json" else _read_mtx(path, layout)
+    except _UNREADABLE as error:
+        raise RunError(f"cannot read {path}: {reason(error)}") from None
+
+
+def reason(error: Exception) -> str:
+    return (isinstance(error, OSError) and error.strerror) or str(error)
+
+
+def _read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except json.JSONDecodeError as error:
+        span = Span(Source(str(path), error.doc), error.pos, error.pos + 1)
+        raise RunError(f"not valid JSON: {error.msg}", span) from None
+
+
+def _read_mtx(path: Path, layout: Layout) -> Any:
+    import scipy.io
+    import scipy.sparse
+
+    data = path.read_text("utf-8-sig", "replace").strip().encode() + b"\n"
+    matrix = scipy.io.mmread(io.BytesIO(data), spmatrix=False)
+    if isinstance(layout.base, Prim):
+        return matrix
+    rows = scipy.sparse.csr_array(matrix)
+    if scipy.io.mminfo(io.BytesIO(data))[4] == "pattern":
+        return rows.astype(np.int64)  # Integers suit values of any type.
+    return rows
+
+
+def _read_npz(path: Path, name: str | None, layout: Layout) -> Any:
+    with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+        names = archive.files
+        if name is None and len(names) == 1 and not layout.columns:
+            name = names[0]
+
+        def gather(key: str, layout: Layout) -> Any:
+            prefix = f"{key}." if key else ""
+            if key in names:
+                return archive[key]
+            if layout.rank > 1 and f"{prefix}offsets" in names:
+                return Ragged(archive[f"{prefix}offsets"], gather(f"{prefix}values", layout.row))
+            if layout.columns and any(other.startswith(prefix) for other in names):
+                return {part: gather(prefix + part, of) for part, of in layout.columns.items()}
+            if layout.type == UNIT:
+                return ()
+            wanted = f"it has no {key!r}" if key else f"choose an array, as in {path.name}:NAME"
+            raise ValueError(f"{wanted}; it holds {', '.join(names) or 'nothing'}")
+
+        return gather(name or "", layout)
+
+
+def writer(path: Path, layout: Layout) -> Callable[[Any], None]:
+    """Checks that a result could be saved, before the work of computing it."""
+    save = _SAVERS.get(path.suffix.lower())
+    if save is None:
+        raise RunError(f"cannot write {path}: its name must end in one of {', '.join(_SAVERS)}")
+    if save is _save_npy and (layout.has_offsets or not isinstance(layout.base, Prim)):
+        raise RunError(
+            f"cannot write {path}: a .npy file holds one regular array, not {layout.type}",
+            hint="write a .npz or .json file",
+        )
+
+    def write(value: Any) -> None:
+        # The old file stays whole until the new one is.
+        target = path.resolve()
+        partial = target.with_name(f".{target.name}.{os.getpid()}")
+        try:
+            try:
+                with partial.open("wb") as file:
+                    save(file, value, layout)
+                if target.exists():
+                    partial.chmod(target.stat().st_mode)
+                partial.replace(target)
+            finally:
+                partial.unlink(missing_ok=True)
+        except OSError as error:
+            raise RunError(f"cannot write {path}: {reason(error)}") from None
+
+    return write
+
+
+def _save_npy(file: BinaryIO, value: Any, layout: Layout) -> None:
+    np.save(file, value)
+
+
+def _save_npz(file: BinaryIO, value: Any, layout: Layout) -> None:
+    # np.savez takes names as keywords, so a field could not be called `file`.
+    with zipfile.ZipFile(file, "w") as archive:
+        for path, array in _named_arrays(value):
+            with archive.open(f"{'.'.join(path) or 'result'}.npy", "w", force_zip64=True) as member:
+                np.save(member, array)
+
+
+def _named_arrays(value: Any, *path: str) -> Iterator[tuple[tuple[str, ...], Any]]:
+    if isinstance(value, Ragged):
+        value = {"offsets": value.offsets, "values": value.values}
+    if isinstance(value, tuple | dict):
+        for name, part in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _named_arrays(part, *path, str(name))
+    else:
+        yield path, value
+
+
+def _save_json(file: BinaryIO, value: Any, layout: Layout) -> None:
+    file.write(json.dumps(_plain(value, layout)).encode() + b"\n")
+
+
+def _plain(value: Any, layout: Layout) -> Any:
+    """Lists, tuples, dicts and Python's scalars."""
+    if layout.rank:
+        return to_lists(value, layout.rank)
+    if isinstance(layout.base, Prim):
+        return value.item()
+    fields = [_plain(field, column) for field, column in layout.split(value)]
+    return fields if layout.is_tuple else dict(zip(layout.columns, fields, strict=True))
+
+
+_SAVERS = {".npy": _save_npy, ".npz": _save_npz, ".json": _save_json}

@@ -1,0 +1,56 @@
+"""How a value of each type is laid out for Python: by columns.
+
+A regular array of primitives is a NumPy array. An array of records is a record of arrays. An array
+with a ragged dimension is a `Ragged`, whose values are its rows joined end to end.
+"""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+from dpc.lang.prims import Prim
+from dpc.lang.signature import ArrayOf, RecordOf, ValueType, leaves
+
+UNIT = RecordOf(())
+
+
+class Layout:
+    """A type, seen as some dimensions around a `base` that is not an array."""
+
+    def __init__(self, type: ValueType) -> None:
+        self.type = type
+        self.ragged: tuple[bool, ...] = ()
+        while isinstance(type, ArrayOf):
+            self.ragged += (type.ragged,)
+            type = type.element
+        self.base: Prim | RecordOf = type
+        self.rank = len(self.ragged)
+        self.has_offsets = any(self.ragged[1:])
+        self.width = len(list(leaves(self.type)))  # The number of leaves.
+
+    @cached_property
+    def row(self) -> Layout:
+        """One element of an array. With two dimensions or more, also the values of a `Ragged`."""
+        assert isinstance(self.type, ArrayOf)
+        return Layout(self.type.element)
+
+    @cached_property
+    def columns(self) -> dict[str, Layout]:
+        """Each field of the base, inside this layout's dimensions."""
+        fields = self.base.fields if isinstance(self.base, RecordOf) else ()
+        return {name: self._around(field) for name, field in fields}
+
+    @property
+    def is_tuple(self) -> bool:
+        return isinstance(self.base, RecordOf) and self.base.is_tuple
+
+    def split(self, record: Any) -> list[tuple[Any, Layout]]:
+        """Each column of a tuple or dict that has this layout, with its own layout."""
+        fields = record.values() if isinstance(record, dict) else record
+        return list(zip(fields, self.columns.values(), strict=True))
+
+    def _around(self, type: ValueType) -> Layout:
+        for ragged in reversed(self.ragged):
+            type = ArrayOf(type, ragged)
+        return Layout(type)

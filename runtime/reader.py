@@ -1,0 +1,253 @@
+"""Reads values of known types from a stream in Futhark's text and binary formats.
+
+The type directs the reading, so a literal needs no suffix and `[]` needs no `empty(...)`. What
+comes out is a Python value for `to_leaves`, which checks ranges and the lengths of rows.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dpc.lang.errors import RunError, Source, Span
+from dpc.lang.prims import Prim, Scalar
+from dpc.runtime import binary
+from dpc.runtime.layout import UNIT, Layout
+from dpc.runtime.ragged import Ragged
+
+_BLANK = re.compile(rb"(?:\s+|--[^\n]*)*+")
+_WORD = re.compile(rb"(?:(?!--)[\w.+'-])+")
+_NAME = re.compile(rb"[\w']+")
+_SHAPED_TYPE = re.compile(rb"((?:\[\d{1,18}\])+)(\w+)")
+STRING = re.compile(rb'"((?:[^"\\\n]|\\.)*+)"')
+_NUMBER = re.compile(
+    rb"(?P<sign>[-+]?)"
+    rb"(?:(?:(?P<prefix>f\d\d)\.)?(?P<special>nan|inf)"
+    rb"|(?P<bits>0x[\da-fA-F][\da-fA-F_]*|0b[01][01_]*)"
+    rb"|(?P<integer>\d[\d_]{0,400})"
+    rb"|(?P<decimal>(?:\d[\d_]*(?:\.[\d_]*)?|\.\d[\d_]*)(?:[eE][-+]?\d+)?))"
+    rb"(?P<suffix>[iuf]\d+)?"
+)
+_ESCAPES = {b"n": b"\n", b"t": b"\t", b"r": b"\r", b"\\": b"\\", b'"': b'"', b"'": b"'"}
+_BLOCK = 1 << 20  # Bytes of numbers that are split at once, which bounds the temporary memory.
+
+
+class Reader:
+    """A cursor over `data`, which always rests on the start of a token. Faults are RunErrors."""
+
+    def __init__(self, name: str, data: bytes, start: int = 0) -> None:
+        self.name = name
+        self.data = data.removeprefix(b"\xef\xbb\xbf")
+        self.seen_binary = False
+        self.move_to(start)
+
+    # Tokens
+
+    def move_to(self, position: int) -> None:
+        blank = _BLANK.match(self.data, position)
+        self.position = blank.end() if blank else position
+
+    def at(self, token: bytes) -> bool:
+        return self.data.startswith(token, self.position)
+
+    def at_end(self) -> bool:
+        return self.position == len(self.data)
+
+    def expect_end(self) -> None:
+        if not self.at_end():
+            self.expected("no more values")
+
+    def accept(self, token: bytes) -> bool:
+        if found := self.at(token):
+            self.move_to(self.position + len(token))
+        return found
+
+    def expect(self, token: bytes) -> None:
+        if not self.accept(token):
+            self.expected(f"`{token.decode()}`")
+
+    def match(self, pattern: re.Pattern[bytes]) -> re.Match[bytes] | None:
+        if found := pattern.match(self.data, self.position):
+            self.move_to(found.end())
+        return found
+
+    def expected(self, wanted: object) -> NoReturn:
+        word = _WORD.match(self.data, self.position)
+        token = word[0][:40] if word else self.data[self.position : self.position + 4]
+        found = token.decode(errors="replace")[: 40 if word else 1]
+        shown = f"`{found}`" if found.isprintable() else ascii(found)
+        self.fail(f"expected {wanted}, found {shown if found else 'the end of the input'}")
+
+    def fail(self, problem: str) -> NoReturn:
+        if self.seen_binary:
+            raise RunError(f"{self.name}, byte {self.position}: {problem}")
+        raise RunError(problem, self.span())
+
+    def span(self) -> Span:
+        before = self.data[: self.position].decode(errors="replace").replace("\r\n", "\n")
+        after = self.data[self.position : self.position + 400].decode(errors="replace")
+        source = Source(self.name, before + after.replace("\r\n", "\n"))
+        word = _WORD.match(self.data, self.position)
+        return Span(source, len(before), len(before) + (len(word[0]) if word else 1))
+
+    # Values
+
+    def value(self, layout: Layout) -> Any:
+        """The parts of a tuple may come with no brackets or commas, each as text or binary."""
+        if not layout.rank and layout.is_tuple and not self.at(b"("):
+            return tuple(self.value(column) for column in layout.columns.values())
+        return self._binary(layout) if self.at(b"b\x02") else self._text(layout)
+
+    def _text(self, layout: Layout) -> Any:
+        if layout.rank:
+            return self._array(layout)
+        if isinstance(layout.base, Prim):
+            return self._scalar(layout.base)
+        return self._tuple(layout) if layout.is_tuple else self._record(layout)
+
+    def _items(self, close: bytes) -> Iterator[None]:
+        """Stops at each of a list of items, for the caller to read it."""
+        while not self.accept(close):
+            yield
+            if not self.accept(b",") and not self.at(close):
+                self.expected(f"`,` or `{close.decode()}`")
+
+    def _array(self, layout: Layout) -> Any:
+        if self.accept(b"["):
+            if layout.rank == 1 and isinstance(layout.base, Prim):
+                items: list[Any] = self._plain_numbers(layout.base)
+            else:
+                items = []
+            return items + [self._text(layout.row) for _ in self._items(b"]")]
+        if self.accept(b"empty"):
+            return self._empty(layout)
+        if (layout.rank, layout.base) == (1, Prim.U8) and self.at(b'"'):
+            return self._string()
+        self.expected(layout.type)
+
+    def _plain_numbers(self, prim: Prim) -> list[Scalar]:
+        """As many of a row's numbers as can be read in bulk. `_scalar` gets any that are left."""
+        numbers: list[Scalar] = []
+        suffix = str(prim).encode()
+        while prim is not Prim.BOOL:
+            start = self.position
+            end = self.data.find(b"]", start, start + _BLOCK)
+            if last := end >= 0:
+                resume = end
+            else:
+                end = self.data.rfind(b",", start, start + _BLOCK)
+                resume = end + 1
+            block = (self.data[start : max(start, end)] + b",").replace(suffix + b",", b",")
+            if b"n" in block:
+                block = block.replace(suffix + b".nan", b"nan").replace(suffix + b".inf", b"inf")
+            try:
+                numbers += [*map(float if prim.is_float else int, block.split(b",")[:-1])]
+            except ValueError:
+                break
+            self.move_to(resume)
+            if last:
+                break
+        return numbers
+
+    def _scalar(self, prim: Prim) -> Scalar:
+        word = _WORD.match(self.data, self.position)
+        scalar = _literal(word[0], prim) if word else None
+        if word is None or scalar is None:
+            self.expected(prim)
+        self.move_to(word.end())
+        return scalar
+
+    def _empty(self, layout: Layout) -> NDArray[Any]:
+        self.expect(b"(")
+        found = _SHAPED_TYPE.match(self.data, self.position)
+        shape = [int(size) for size in re.findall(rb"\d+", found[1])] if found else []
+        if not isinstance(layout.base, Prim):
+            self.fail(f"an empty {layout.type} is written []")
+        if not found or found[2].decode() != str(layout.base) or len(shape) != layout.rank:
+            self.expected(f"{layout.type} with its sizes")
+        try:
+            array = np.empty(0, layout.base.dtype).reshape(shape)
+        except ValueError:
+            self.fail("an empty array needs a dimension of size 0, and none that is too large")
+        self.move_to(found.end())
+        self.expect(b")")
+        return array
+
+    def _string(self) -> bytes:
+        def unescape(escape: re.Match[bytes]) -> bytes:
+            if escape[1].isdigit() and int(escape[1]) < 0xD800:
+                return chr(int(escape[1])).encode()
+            return _ESCAPES.get(escape[1]) or self.fail("this string has an unknown escape")
+
+        found = STRING.match(self.data, self.position) or self.fail("this string has no end")
+        string = re.sub(rb"\\(\d{1,7}|.)", unescape, found[1])
+        self.move_to(found.end())
+        return string
+
+    def _tuple(self, layout: Layout) -> tuple[Any, ...]:
+        if not self.accept(b"("):
+            self.expected(layout.type)
+        fields: list[Any] = []
+        for column in layout.columns.values():
+            if fields:
+                self.expect(b",")
+            fields.append(self._text(column))
+        self.expect(b")")
+        return tuple(fields)
+
+    def _record(self, layout: Layout) -> dict[str, Any]:
+        if not self.accept(b"{"):
+            self.expected(layout.type)
+        fields: dict[str, Any] = {}
+        for _ in self._items(b"}"):
+            found = _NAME.match(self.data, self.position)
+            name = found[0].decode() if found else ""
+            if name not in layout.columns or name in fields:
+                self.expected(f"another field of {layout.type}")
+            self.match(_NAME)
+            self.expect(b"=")
+            fields[name] = self._text(layout.columns[name])
+        return fields
+
+    def _binary(self, layout: Layout) -> Any:
+        self.seen_binary = True
+        if layout.columns and not layout.has_offsets:
+            return {name: self._binary(column) for name, column in layout.columns.items()}
+        if layout.type == UNIT:
+            return ()
+        try:
+            array, end = binary.decode(self.data, self.position)
+        except ValueError as error:
+            self.fail(f"cannot read a binary {layout.type}: {error}")
+        if layout.has_offsets and array.ndim == 1:
+            self.move_to(end)
+            values = self._binary(layout.row)
+            try:
+                return Ragged(array, values)
+            except (TypeError, ValueError) as error:
+                self.fail(f"in the {layout.type} that ends here, {error}")
+        found = Prim(array.dtype.name)
+        if (array.ndim, found) != (layout.rank, Prim.BOOL if layout.base == UNIT else layout.base):
+            self.fail(f"expected {layout.type}, found a binary {'[]' * array.ndim}{found}")
+        self.move_to(end)
+        return array
+
+
+def _literal(word: bytes, prim: Prim) -> Scalar | None:
+    """The value of a word, if it is a literal of the given type."""
+    if prim is Prim.BOOL:
+        return {b"true": True, b"false": False}.get(word)
+    number = _NUMBER.fullmatch(word)
+    if not number or not {number["prefix"], number["suffix"]} <= {None, str(prim).encode()}:
+        return None
+    digits = number["special"] or number["bits"] or number["integer"] or number["decimal"]
+    digits = number["sign"] + digits.replace(b"_", b"")
+    if number["bits"]:
+        # These spell out bit patterns, so 0xff is an i8.
+        value, limit = int(digits, 0), 1 << 8 * prim.size
+        return value - limit if prim.is_signed and limit // 2 <= value < limit else value
+    if prim.is_float:
+        return float(digits)
+    return int(digits) if number["integer"] else None

@@ -1,0 +1,42 @@
+"""From the leaves of a result to a Python value."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dpc.lang.packed import Packed, Rows
+from dpc.lang.prims import Prim
+from dpc.runtime.layout import Layout
+from dpc.runtime.ragged import Ragged
+
+
+class Publisher:
+    """Makes the user's arrays out of storage. This one is for NumPy storage that is theirs."""
+
+    def array(self, storage: Any, shape: tuple[int, ...]) -> Any:
+        return storage if len(shape) == 1 else storage.reshape(shape)
+
+    def offsets(self, storage: Any, count: int) -> Any:
+        """The storage may be a NumPy array on any back end."""
+        return self.array(storage, (count,))
+
+
+def from_leaves(leaves: Sequence[Any], layout: Layout, publisher: Publisher) -> Any:
+    first = leaves[0]
+    if layout.has_offsets:
+        count, dim = first.dims[:2]
+        # A regular dimension outside a ragged one has to be a Ragged too.
+        rows = dim if isinstance(dim, Rows) else Rows(np.arange(count + 1) * dim, count * dim)
+        offsets = publisher.offsets(rows.offsets, count + 1)
+        joined = [Packed((rows.total, *leaf.dims[2:]), leaf.data) for leaf in leaves]
+        return Ragged._trusting(offsets, rows.total, from_leaves(joined, layout.row, publisher))
+    if layout.columns:
+        fields, start = {}, 0
+        for name, column in layout.columns.items():
+            fields[name] = from_leaves(leaves[start : start + column.width], column, publisher)
+            start += column.width
+        return tuple(fields.values()) if layout.is_tuple else fields
+    if layout.rank:
+        return publisher.array(first.data, first.dims)
+    return layout.base.dtype.type(first) if isinstance(layout.base, Prim) else ()

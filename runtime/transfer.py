@@ -1,0 +1,145 @@
+"""Moves values into and out of a back end's memory, so that no result aliases an argument."""
+
+from collections.abc import Sequence
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dpc.lang.packed import Leaf, Packed, Rows
+from dpc.lang.prims import Prim
+from dpc.runtime.backend import Backend, Buffer
+from dpc.runtime.casting import cast_array
+from dpc.runtime.device import DeviceArray, Storage
+from dpc.runtime.ragged import Ragged, map_columns
+from dpc.runtime.results import Publisher
+from dpc.runtime.select import get_backend
+
+_PRIMS = {prim.dtype.name: prim for prim in Prim}
+
+
+class Transfer(Publisher):
+    """The traffic of one call, inside `backend.active()`. Results go where the arguments were."""
+
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self.resident: list[Buffer] = []  # The arguments that were already on the device.
+        self.uploaded: dict[int, Buffer] = {}  # By the identity of the offsets on the host.
+        self.known_offsets: dict[Buffer, Any] = {}
+        self.handed_out: set[int] = set()  # The identities of the owners of downloaded memory.
+
+    def upload(self, leaves: Sequence[Leaf[Storage]]) -> list[Leaf[Buffer]]:
+        return [
+            Packed(tuple([self._dim(dim) for dim in leaf.dims]), self._buffer(leaf.data))
+            if isinstance(leaf, Packed)
+            else leaf
+            for leaf in leaves
+        ]
+
+    def _dim(self, dim: int | Rows[Storage]) -> int | Rows[Buffer]:
+        if not isinstance(dim, Rows):
+            return dim
+        buffer = self.uploaded.get(id(dim.offsets))
+        if buffer is None:
+            buffer = self.uploaded[id(dim.offsets)] = self._buffer(dim.offsets)
+            self.known_offsets[buffer] = dim.offsets
+        return Rows(buffer, dim.total)
+
+    def _buffer(self, storage: Storage) -> Buffer:
+        if not isinstance(storage, Buffer):
+            return self.backend.upload(storage)
+        self.resident.append(storage)
+        return storage
+
+    def array(self, storage: Buffer, shape: tuple[int, ...]) -> Any:
+        if self.resident:
+            immutable = storage in self.resident
+            return DeviceArray(storage if immutable else _owned(storage), shape)
+        array = self.backend.download(storage)
+        if not storage.writable or id(storage.owner) in self.handed_out:
+            array = array.copy()
+        self.handed_out.add(id(storage.owner))
+        return super().array(array, shape)
+
+    def offsets(self, storage: Storage, count: int) -> Any:
+        if not isinstance(storage, Buffer):
+            return _to_device(storage, self.backend) if self.resident else storage
+        if self.resident:
+            return self.array(storage, (count,))
+        # Offsets are read-only, so results may share them with arguments and with each other.
+        if storage not in self.known_offsets:
+            self.known_offsets[storage] = self.array(storage, (count,))
+        return self.known_offsets[storage]
+
+
+def _owned(buffer: Buffer) -> Buffer:
+    return buffer if buffer.writable else buffer.backend.copy(buffer)
+
+
+class _DeviceOffsets(DeviceArray):
+    """Keeps its source alive, since the identity of that is its key in `_device_offsets`."""
+
+    __slots__ = ("source",)
+    source: object
+
+
+_device_offsets: WeakValueDictionary[tuple[Backend, int], _DeviceOffsets] = WeakValueDictionary()
+
+
+def to_device(value: Any, backend: str = "cuda") -> Any:
+    """A copy of a value with each of its arrays on the device. Scalars stay as they are."""
+    device = get_backend(backend)
+    with device.active():
+        return map_columns(lambda column: _to_device(column, device), value)
+
+
+def _to_device(value: Any, backend: Backend) -> Any:
+    if isinstance(value, DeviceArray):
+        if value.buffer.backend is not backend:
+            raise ValueError(f"{value!r} must go through to_host to reach {backend.name}")
+        return value
+    if isinstance(value, Ragged):
+        values = map_columns(lambda column: _to_device(column, backend), value.values)
+        return Ragged._trusting(_shared_offsets(value.offsets, backend), value._total, values)
+    if isinstance(value, int | float | np.generic):
+        return value
+    if not isinstance(value, np.ndarray) or value.dtype.name not in _PRIMS:
+        found = f"an array of {value.dtype}" if hasattr(value, "dtype") else type(value).__name__
+        raise TypeError(f"to_device takes NumPy arrays of primitives and Raggeds, not {found}")
+    if not value.ndim:
+        return value[()]
+    elements = cast_array(np.asarray(value), _PRIMS[value.dtype.name])
+    return DeviceArray(_owned(backend.upload(elements)), value.shape)
+
+
+def _shared_offsets(offsets: NDArray[np.int64] | DeviceArray, backend: Backend) -> DeviceArray:
+    shared = _device_offsets.get((backend, id(offsets)))
+    if shared is None:
+        shared = _DeviceOffsets(_to_device(offsets, backend).buffer, offsets.shape)
+        shared.source = offsets
+        _device_offsets[backend, id(offsets)] = shared
+    return shared
+
+
+def to_host(value: Any) -> Any:
+    """A value with each of its device arrays copied to a NumPy array."""
+    return map_columns(_to_host, value)
+
+
+def _to_host(value: Any) -> Any:
+    if isinstance(value, Ragged):
+        return Ragged._trusting(_to_host(value.offsets), value._total, to_host(value.values))
+    if not isinstance(value, DeviceArray):
+        return value
+    backend = value.buffer.backend
+    with backend.active():
+        # A download may share the buffer's memory, which has to stay as it is.
+        return backend.download(backend.copy(value.buffer)).reshape(value.shape)
+
+
+def synchronize(backend: str = "cuda") -> None:
+    """Waits until the device has finished all its work."""
+    device = get_backend(backend)
+    with device.active():
+        device.synchronize()
