@@ -75,6 +75,9 @@ class Val:
     def equals(self, other: Val | int) -> Val:
         return self._with(Op.EQ, other)
 
+    def differs(self, other: Val | int) -> Val:
+        return self._with(Op.NE, other)
+
     def min(self, other: Val | int) -> Val:
         return self._with(Op.MIN, other)
 
@@ -83,6 +86,9 @@ class Val:
 
     def cast(self, prim: Prim) -> Val:
         return self if prim is self.prim else self.builder.compute(Op.CAST, self, result=prim)
+
+    def bitcast(self, prim: Prim) -> Val:
+        return self if prim is self.prim else self.builder.compute(Op.BITCAST, self, result=prim)
 
     def choose(self, if_true: Val, if_false: Val | int) -> Val:
         other = self.builder.coerce(if_false, if_true.prim)
@@ -194,6 +200,40 @@ class Builder:
     ) -> None:
         for memory, value in zip(memories, values, strict=True):
             self.store(memory, index, value)
+
+    def load_block(self, memory: ir.Memory, index: Val, count: int) -> list[Val]:
+        """A power of two of neighbouring elements, from an index that is a multiple of it."""
+        targets = tuple(ir.Value(memory.prim) for _ in range(count))
+        width = ir.BLOCK_ACCESS_BYTES // memory.prim.size
+        for at in range(0, count, width):
+            self.emit(ir.LoadBlock(targets[at : at + width], memory, (index + at).operand))
+        return [Val(self, target) for target in targets]
+
+    def store_block(self, memory: ir.Memory, index: Val, values: Sequence[Val]) -> None:
+        operands = tuple(value.operand for value in values)
+        width = ir.BLOCK_ACCESS_BYTES // memory.prim.size
+        for at in range(0, len(values), width):
+            self.emit(ir.StoreBlock(memory, (index + at).operand, operands[at : at + width]))
+
+    def peek(self, memory: ir.Memory, index: Val) -> Val:
+        return self.define(memory.prim, lambda target: ir.Peek(target, memory, index.operand))
+
+    def poke(self, memory: ir.Memory, index: Val, value: Val | int) -> None:
+        self.emit(ir.Poke(memory, index.operand, self.coerce(value, memory.prim).operand))
+
+    def atomic(self, op: Op, memory: ir.Memory, index: Val, value: Val | int) -> Val:
+        at, operand = index.operand, self.coerce(value, memory.prim).operand
+        return self.define(memory.prim, lambda target: ir.Atomic(target, op, memory, at, operand))
+
+    def compare_swap(
+        self, memory: ir.Memory, index: Val, expected: Val | int, value: Val | int
+    ) -> Val:
+        at = index.operand
+        old, new = (self.coerce(x, memory.prim).operand for x in (expected, value))
+        return self.define(Prim.BOOL, lambda target: ir.CompareSwap(target, memory, at, old, new))
+
+    def barrier(self) -> None:
+        self.emit(ir.Barrier())
 
     def shuffle(self, route: ir.Route, value: Val, amount: Val | int) -> Val:
         by = self.coerce(amount, Prim.I32).operand

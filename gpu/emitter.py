@@ -54,9 +54,8 @@ class Emitter(ABC):
         exchange = f.let("{i64, i1}", f"cmpxchg {record}, i64 0, {claim} monotonic monotonic")
         with f.when(f.let("i1", f"extractvalue {exchange}, 1")):
             for word, value in enumerate([Typed("i64", str(site)), *shown], start=1):
-                f.do(
-                    f"store {value}, {f.let(record.type, f'getelementptr i64, {record}, i64 {word}')}"
-                )
+                at = f.let(record.type, f"getelementptr i64, {record}, i64 {word}")
+                f.do(f"store {value}, {at}")
 
     def code(self, code: ir.Code) -> None:
         for stmt in code:
@@ -102,7 +101,7 @@ class Emitter(ABC):
                 f.jump(top)
                 f.start(end)
             case _:
-                raise InvalidIR(f"{type(self).__name__} has no rule for {type(stmt).__name__}")
+                raise InvalidIR(f"this target has no rule for {stmt.__class__.__name__}")
 
 
 def optimise(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:

@@ -16,6 +16,8 @@ from enum import Enum, auto
 from dpc.lang.errors import RunError, Span
 from dpc.lang.prims import Const, Op, Prim
 
+BLOCK_ACCESS_BYTES = 16
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Value:
@@ -101,6 +103,103 @@ class Store:
 
 
 @dataclass(frozen=True, slots=True)
+class LoadBlock:
+    """One access to neighbouring elements: a power of two, in at most 16 bytes, and `Aligned`.
+
+    A `speculative` one may read elements that were never written, if nothing then uses them.
+    """
+
+    targets: tuple[Value, ...]
+    memory: Memory
+    index: Operand
+    speculative: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class StoreBlock:
+    memory: Memory
+    index: Operand
+    values: tuple[Operand, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Aligned:
+    """Whether an element's address is a multiple of the size of `count` elements.
+
+    A shared array starts at a multiple of 16 bytes.
+    """
+
+    target: Value
+    memory: Memory
+    index: Operand
+    count: int
+
+
+@dataclass(frozen=True, slots=True)
+class Extent:
+    """The number of elements of a parameter, as an i64."""
+
+    target: Value
+    memory: Memory
+
+
+# The next four are atomic and relaxed: they never race with each other, and order nothing.
+
+
+@dataclass(frozen=True, slots=True)
+class Peek:
+    target: Value
+    memory: Memory
+    index: Operand
+
+
+@dataclass(frozen=True, slots=True)
+class Poke:
+    memory: Memory
+    index: Operand
+    value: Operand
+
+
+@dataclass(frozen=True, slots=True)
+class Atomic:
+    """Combines `value` into an element, and gives what was there. See `has_atomic`."""
+
+    target: Value
+    op: Op
+    memory: Memory
+    index: Operand
+    value: Operand
+
+
+@dataclass(frozen=True, slots=True)
+class CompareSwap:
+    """Stores `value` if the element has the bits of `expected`, and gives whether it did."""
+
+    target: Value
+    memory: Memory
+    index: Operand
+    expected: Operand
+    value: Operand
+
+
+def has_atomic(op: Op, prim: Prim) -> bool:
+    on_integers = (Op.ADD, Op.MIN, Op.MAX, Op.AND, Op.OR, Op.XOR)
+    return prim.size >= 4 and (op is Op.ADD if prim.is_float else op in on_integers)
+
+
+@dataclass(frozen=True, slots=True)
+class Fence:
+    """Acquires and releases, among all the threads that can reach `memory`."""
+
+    memory: Memory
+
+
+@dataclass(frozen=True, slots=True)
+class Barrier:
+    """All threads of the block must reach it. It orders their accesses to any memory."""
+
+
+@dataclass(frozen=True, slots=True)
 class Pack:
     """Stores the values of the lanes whose bit is set in `lanes`, side by side from `index`.
 
@@ -182,9 +281,12 @@ class Attempt:
     body: Code
 
 
-Stmt = (
-    Compute | Locate | Declare | Read | Write | Load | Store | Pack | Shuffle | Ballot | Pause
-) | (If | Loop | Require | Attempt)
+Local = Compute | Locate | Declare | Read | Write | Aligned | Extent
+Reading = Load | LoadBlock | Peek
+Writing = Store | StoreBlock | Pack | Poke | Atomic | CompareSwap
+Collective = Shuffle | Ballot | Barrier
+Control = If | Loop | Require | Attempt
+Stmt = Local | Reading | Writing | Collective | Control | Fence | Pause
 Code = tuple[Stmt, ...]
 
 
@@ -227,3 +329,7 @@ def walk(code: Code) -> Iterator[Stmt]:
                 yield from walk(first + second)
             case Attempt(body):
                 yield from walk(body)
+
+
+def may_fail(code: Code) -> bool:
+    return any(isinstance(stmt, Require) for stmt in walk(code))

@@ -53,14 +53,20 @@ class Uniformity:
                         first = () if self.uniform(condition) else first
                     self._visit(first + second, divergence + (not self.uniform(condition)))
                 case ir.Attempt(body):
-                    may_fail = any(isinstance(inner, ir.Require) for inner in ir.walk(body))
-                    self._visit(body, divergence + may_fail)
+                    self._visit(body, divergence + ir.may_fail(body))
                 case ir.Compute(target):
                     self._spreads[target] = self._computed(stmt)
                 case ir.Locate(target, ir.Coordinate.LANE | ir.Coordinate.THREAD):
                     self._spreads[target] = Spread.CONSECUTIVE
                 case ir.Read(target, source) | ir.Load(target, _, source):
                     self._mark(target, self.uniform(source))
+                case ir.Aligned(target, _, index):
+                    self._mark(target, self.uniform(index))
+                case ir.LoadBlock(targets, _, index):
+                    for target in targets:
+                        self._mark(target, self.uniform(index))
+                case ir.Peek(target) | ir.Atomic(target) | ir.CompareSwap(target):
+                    self._mark(target, False)
                 case ir.Shuffle(target, route, value, amount):
                     broadcast = route is ir.Route.INDEX and self.uniform(amount)
                     self._mark(target, broadcast or self.uniform(value))
