@@ -203,4 +203,4 @@ def _agree(got: NDArray[Any], want: NDArray[Any]) -> NDArray[np.bool_]:
         return np.asarray(got == want)
     scale = np.abs(want[np.isfinite(want)]).max(initial=1)
     with np.errstate(over="ignore"):
-        return np.isclose(got, want, rtol=0, atol=_TOLERANCE * scale, equal_nan=True)
+        return np.asarray(np.isclose(got, want, rtol=0, atol=_TOLERANCE * scale, equal_nan=True))

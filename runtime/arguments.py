@@ -40,16 +40,19 @@ def _array(value: Any, layout: Layout) -> list[Packed[Storage]]:
         storage = offsets.buffer if isinstance(offsets, DeviceArray) else offsets
         return _from_offsets(Rows(storage, value._total), len(value), value.values, layout)
     if isinstance(value, DeviceArray):
-        prim = Prim.BOOL if layout.base == UNIT else layout.base
-        if (value.buffer.prim, value.ndim) != (prim, layout.rank):
+        if (value.buffer.prim, value.ndim) != (layout.stored_as, layout.rank):
             raise Misfit.expected(layout.type, value)
         return [Packed(_regular_dims(value.shape, layout), value.buffer)]
+    if hasattr(value, "tocsr"):
+        if (value.ndim, layout.rank, len(layout.columns)) != (2, 2, 2) or not layout.is_tuple:
+            raise Misfit(
+                TypeError, f"expected {layout.type}, but a sparse matrix is rows of (column, value)"
+            )
+        return _array(_sparse_rows(value), layout)
     if isinstance(value, tuple | Mapping) and layout.columns:
         return _from_columns(value, layout)
     if isinstance(value, list | tuple | range):
         return _from_rows(value, layout)
-    if hasattr(value, "tocsr") and value.ndim == 2 and layout.rank == 2 and layout.columns:
-        return _array(_sparse_rows(value), layout)
     if isinstance(value, str | bytes) and (layout.rank, layout.base) == (1, Prim.U8):
         return _from_numpy(_bytes(value), layout)
     raise Misfit.expected(layout.type, value)
@@ -75,9 +78,8 @@ def _from_numpy(array: NDArray[Any], layout: Layout) -> list[Packed[Storage]]:
         if np.ma.is_masked(array):
             raise Misfit(ValueError, "the array has masked elements")
         array = np.asarray(array)
-    base = Prim.BOOL if layout.base == UNIT else layout.base
-    if array.ndim == layout.rank and isinstance(base, Prim) and array.dtype != object:
-        return [Packed(_regular_dims(array.shape, layout), cast_array(array, base))]
+    if array.ndim == layout.rank and layout.stored_as and not array.dtype.hasobject:
+        return [Packed(_regular_dims(array.shape, layout), cast_array(array, layout.stored_as))]
     if array.dtype.names and layout.columns:
         fields = {name: array[name] for name in array.dtype.names}
         return _from_columns(tuple(fields.values()) if layout.is_tuple else fields, layout)
@@ -137,9 +139,10 @@ def _from_rows(rows: Sequence[Any], layout: Layout) -> list[Packed[Storage]]:
         return _from_offsets(Rows(offsets, int(offsets[-1])), len(rows), _join(rows), layout)
     if isinstance(layout.base, Prim):
         return [Packed((len(rows),), cast_list(rows, layout.base))]
+    if layout.base == UNIT:
+        flags = [False if isinstance(row, tuple) and not row else row for row in rows]
+        return [Packed((len(rows),), cast_list(flags, Prim.BOOL))]
     records = [_fields(row, layout.row, at) for at, row in enumerate(rows)]
-    if not layout.columns:
-        return [Packed((len(rows),), np.zeros(len(rows), bool))]
     columns = {name: [fields[n] for fields in records] for n, name in enumerate(layout.columns)}
     return _from_columns(columns, layout)
 

@@ -86,7 +86,7 @@ def _read_npz(path: Path, name: str | None, layout: Layout) -> Any:
                 return archive[key]
             if layout.rank > 1 and f"{prefix}offsets" in names:
                 return Ragged(archive[f"{prefix}offsets"], gather(f"{prefix}values", layout.row))
-            if layout.columns and any(other.startswith(prefix) for other in names):
+            if layout.columns:
                 return {part: gather(prefix + part, of) for part, of in layout.columns.items()}
             if layout.type == UNIT:
                 return ()

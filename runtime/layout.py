@@ -25,6 +25,8 @@ class Layout:
             self.ragged += (type.ragged,)
             type = type.element
         self.base: Prim | RecordOf = type
+        # An array of `()` is stored as bools, since it has no column to give it a length.
+        self.stored_as = type if isinstance(type, Prim) else None if type.fields else Prim.BOOL
         self.rank = len(self.ragged)
         self.has_offsets = any(self.ragged[1:])
         self.width = len(list(leaves(self.type)))  # The number of leaves.

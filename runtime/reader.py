@@ -229,7 +229,7 @@ class Reader:
             except (TypeError, ValueError) as error:
                 self.fail(f"in the {layout.type} that ends here, {error}")
         found = Prim(array.dtype.name)
-        if (array.ndim, found) != (layout.rank, Prim.BOOL if layout.base == UNIT else layout.base):
+        if (array.ndim, found) != (layout.rank, layout.stored_as):
             self.fail(f"expected {layout.type}, found a binary {'[]' * array.ndim}{found}")
         self.move_to(end)
         return array

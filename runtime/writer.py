@@ -11,6 +11,8 @@ from dpc.lang.prims import Prim
 from dpc.runtime.layout import UNIT, Layout
 
 _BLOCK = 1 << 16  # Numbers that are spelled at once, which bounds the temporary memory.
+# The one f32 whose shortest digits give its neighbour if they are read as an f64 and then rounded.
+_MISREAD = np.float32(7.0385307e-26)
 
 
 def lines(value: Any, layout: Layout) -> Iterator[str]:
@@ -91,6 +93,8 @@ def _scalars(array: NDArray[Any]) -> list[str]:
         # NumPy finds the shortest digits, unless its printing options say otherwise.
         with np.printoptions(legacy=False):
             texts = [digits + suffix for digits in array.astype(str).tolist()]
+        for at in np.flatnonzero(np.abs(array) == _MISREAD):
+            texts[at] = f"{array[at]:.8e}{suffix}"
     else:
         texts = [f"{item!r}{suffix}" for item in array.tolist()]
     for at in np.flatnonzero(~np.isfinite(array)):
