@@ -7,7 +7,8 @@ For, While, Index into a buffer, and Check, which here has no values and is neve
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from dpc.lang.core import Atom, Body, Monoid, Stmt, Var
@@ -280,3 +281,34 @@ def free_in_block(block: Block, params: tuple[Var, ...] = ()) -> list[Var]:
     bound = {*params, *(var for stmt in block.stmts for var in defined_by(stmt))}
     used = [var for stmt in block.stmts for var in needed_by(stmt)] + variables(block.results)
     return [var for var in dict.fromkeys(used) if var not in bound]
+
+
+def map_blocks(stmt: HostStmt, change: Callable[[Block], Block]) -> HostStmt:
+    """The statement with each block directly inside it replaced."""
+    match stmt:
+        case Branch():
+            return replace(stmt, then=change(stmt.then), otherwise=change(stmt.otherwise))
+        case Repeat():
+            return replace(stmt, step=change(stmt.step))
+    return stmt
+
+
+def transform(program: HostProgram, change: Callable[[Block], Block]) -> HostProgram:
+    """The program with the body of each procedure replaced."""
+    procedures = {name: replace(p, body=change(p.body)) for name, p in program.procedures.items()}
+    main = replace(program.main, body=change(program.main.body))
+    return HostProgram(program.signature, main, procedures)
+
+
+def operations(program: HostProgram) -> list[SegOp]:
+    def within(block: Block) -> Iterator[SegOp]:
+        for stmt in block.stmts:
+            match stmt:
+                case SegOp():
+                    yield stmt
+                case Branch():
+                    yield from (*within(stmt.then), *within(stmt.otherwise))
+                case Repeat():
+                    yield from within(stmt.step)
+
+    return [op for p in (*program.procedures.values(), program.main) for op in within(p.body)]

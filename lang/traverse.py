@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any, TypeVar, get_args
 
-from dpc.lang.core import Atom, Body, Exp, Lambda, Monoid, Stmt, Var
+from dpc.lang.core import Atom, Body, Exp, Lambda, Monoid, Program, Stmt, Var
 from dpc.lang.prims import Const
 
 Node = TypeVar("Node", bound=Exp | Monoid)
@@ -92,3 +92,9 @@ def substitute(body: Body, renaming: dict[Var, Atom]) -> Body:
 
     stmts = [Stmt(fresh(s.targets), rebuild(s.exp, atom, code), s.span) for s in body.stmts]
     return Body(tuple(stmts), tuple(map(atom, body.results)))
+
+
+def transform(program: Program, code: Callable[[Lambda], Lambda]) -> Program:
+    """The program with the code of its entry point and of each function replaced."""
+    functions = {name: replace(f, code=code(f.code)) for name, f in program.functions.items()}
+    return Program(program.signature, code(program.main), functions)

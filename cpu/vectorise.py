@@ -1,0 +1,331 @@
+"""Kernel IR to explicit vector code, in which a warp is one SIMD vector.
+
+Uniform values stay scalar, and so does the control flow that depends on them. Other control flow
+narrows a mask of running lanes. LLVM's own vectoriser would give up at the first check or loop.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+
+from dpc.gpu import kernel as ir
+from dpc.gpu.emitter import Emitter
+from dpc.gpu.llvm_text import Typed, constant, llvm_type, overload, stored, vector
+from dpc.gpu.uniformity import Spread, Uniformity
+from dpc.lang.prims import LIBRARY_CALLS, TRUE, Const, Prim, i64
+
+ENTRY = "run_block"
+# An arm with more statements is skipped if no lane takes it. Below, the branch costs more.
+_BRANCH_FREE_STMTS = 32
+
+
+def vectorise(kernel: ir.Kernel) -> str:
+    """A module whose entry takes the arguments, the block's number and the number of blocks.
+
+    Each argument has 8 bytes. The first is the address of the failure record.
+    """
+    return _VectorEmitter(kernel).module()
+
+
+class _VectorEmitter(Emitter):
+    def __init__(self, kernel: ir.Kernel) -> None:
+        super().__init__(kernel)
+        self._lanes = kernel.lanes
+        self._uniformity = Uniformity(kernel)
+        self._first_lanes: dict[ir.Operand, Typed] = {}  # Of the consecutive values.
+        self._mask: Typed | None = None  # None while all lanes run.
+        self._declared_under: dict[ir.Variable, Typed | None] = {}
+
+    def module(self) -> str:
+        f, params = self.f, ["ptr %record"]
+        for param in self.kernel.params:
+            if isinstance(param, ir.Memory):
+                self.pointers[param] = Typed("ptr", name := f.fresh())
+                # Other blocks write some of the writable memory, so that is not `noalias`.
+                params.append(f"ptr {name}" if param.writable else f"ptr noalias readonly {name}")
+            else:
+                self.values[param] = Typed(llvm_type(param.prim), f.fresh())
+                params.append(str(self.values[param]))
+        for memory in self.kernel.shared:
+            array = f"[{memory.size} x {llvm_type(stored(memory.prim))}]"
+            self.pointers[memory] = f.alloca(array, align=64)
+        self.code(self.kernel.body)
+        f.do("ret void")
+        header = f"define internal void @block({', '.join(params)}, i64 %block, i64 %blocks)"
+        types = [param.split()[0] for param in params]
+        return f.text(f'{header} alwaysinline nounwind "min-legal-vector-width"="512"') + _entry(
+            types
+        )
+
+    def library(self, name: str, args: Sequence[Typed]) -> Typed:
+        if not args[0].type.startswith("<"):
+            return self.f.call(args[0].type, name, *args)
+        lanes = [[self._extract(arg, lane) for arg in args] for lane in range(self._lanes)]
+        return self._gathered([self.library(name, scalars) for scalars in lanes])
+
+    def stmt(self, stmt: ir.Stmt) -> None:
+        uniform = self._uniformity.uniform
+        match stmt:
+            case ir.Compute(target) if not uniform(target):
+                self._vector_compute(stmt)
+            case ir.Locate(target, coordinate):
+                self._locate(target, coordinate)
+            case ir.Declare(variable, value) if not uniform(variable):
+                self.pointers[variable] = self.f.alloca(llvm_type(variable.prim, self._lanes))
+                self._declared_under[variable] = self._mask
+                self._write(variable, value)
+            case ir.Write(variable, value) if not uniform(variable):
+                self._write(variable, value)
+            case ir.Read(target, variable) if not uniform(variable):
+                self.values[target] = self._read(variable)
+            case ir.Load(target, memory, index) if not uniform(index):
+                self.values[target] = self.from_memory(
+                    self._load(memory, index), memory.prim, self._lanes
+                )
+            case ir.Store(memory, index, value) if not uniform(index, value):
+                self._store(memory, index, value)
+            case ir.Pack():
+                self._pack(stmt)
+            case ir.Shuffle():
+                self.values[stmt.target] = self._shuffle(stmt)
+            case ir.Ballot(target, condition):
+                self.values[target] = self.f.convert(
+                    "zext", self._bits(self._vector(condition)), "i32"
+                )
+            case ir.Pause():
+                self.f.call("i32", "sched_yield")
+            case ir.Require():
+                self._require(stmt)
+            case ir.If(condition, then, otherwise) if not uniform(condition):
+                self._arm(self._vector(condition), then)
+                self._arm(self._negated(self._vector(condition)), otherwise)
+            case ir.Loop(_, condition) if not uniform(condition):
+                self._divergent_loop(stmt)
+            case _:
+                super().stmt(stmt)
+
+    # Values
+
+    def _numbers(self, numbers: Iterable[int], type: str = "i32") -> Typed:
+        items = [f"{type} {number}" for number in numbers]
+        return Typed(vector(type, len(items)), f"<{', '.join(items)}>")
+
+    def _vector(self, operand: ir.Operand) -> Typed:
+        if isinstance(operand, Const):
+            return constant(operand, self._lanes)
+        value = self.values[operand]
+        return self._splat(value) if self._uniformity.uniform(operand) else value
+
+    def _splat(self, scalar: Typed) -> Typed:
+        if self._lanes == 1:
+            return scalar
+        return self._permuted(self._gathered([scalar]), [0] * self._lanes)
+
+    def _gathered(self, scalars: Sequence[Typed]) -> Typed:
+        whole = Typed(vector(scalars[0].type, self._lanes), "poison")
+        for lane, scalar in enumerate(scalars):
+            whole = self.f.let(whole.type, f"insertelement {whole}, {scalar}, i32 {lane}")
+        return whole
+
+    def _permuted(self, value: Typed, sources: Sequence[int]) -> Typed:
+        return self.f.let(value.type, f"shufflevector {value}, {value}, {self._numbers(sources)}")
+
+    def _extract(self, value: Typed, lane: Typed | int) -> Typed:
+        if self._lanes == 1:
+            return value
+        at = Typed("i32", str(lane)) if isinstance(lane, int) else lane
+        return self.f.let(value.type.strip(">").split()[-1], f"extractelement {value}, {at}")
+
+    def _consecutive(self, target: ir.Value, first: Typed) -> None:
+        self._first_lanes[target] = first
+        steps = self._numbers(range(self._lanes), first.type)
+        self.values[target] = self.f.binary("add", self._splat(first), steps)
+
+    def _vector_compute(self, stmt: ir.Compute) -> None:
+        if self._uniformity.of(stmt.target) is Spread.CONSECUTIVE:
+            self.compute(stmt, [self._first_lanes.get(a) or self.scalar(a) for a in stmt.args])
+            self._consecutive(stmt.target, self.values[stmt.target])
+        else:
+            self.compute(stmt, [self._vector(arg) for arg in stmt.args], self._lanes)
+
+    def _locate(self, target: ir.Value, coordinate: ir.Coordinate) -> None:
+        names = {ir.Coordinate.BLOCK: "%block", ir.Coordinate.BLOCKS: "%blocks"}
+        value = self.arithmetic(Prim.I64).cast(
+            Typed("i64", names.get(coordinate, "0")), target.prim
+        )
+        if self._uniformity.uniform(target):
+            self.values[target] = value
+        else:
+            self._consecutive(target, value)
+
+    def _read(self, variable: ir.Variable) -> Typed:
+        type = llvm_type(variable.prim, self._lanes)
+        return self.f.let(type, f"load {type}, {self.pointers[variable]}")
+
+    def _write(self, variable: ir.Variable, value: ir.Operand) -> None:
+        new = self._vector(value)
+        if self._mask and self._mask != self._declared_under[variable]:
+            new = self.f.select(self._mask, new, self._read(variable))
+        self.f.do(f"store {new}, {self.pointers[variable]}")
+
+    def _shuffle(self, stmt: ir.Shuffle) -> Typed:
+        if self._uniformity.uniform(stmt.value):
+            return self.scalar(stmt.value)
+        value, lanes = self._vector(stmt.value), range(self._lanes)
+        if stmt.route is ir.Route.INDEX:
+            return self._extract(value, self.scalar(stmt.amount))
+        assert isinstance(stmt.amount, Const)
+        by = int(stmt.amount.value)
+        sign = -1 if stmt.route is ir.Route.UP else 1
+        sources = [lane ^ by if stmt.route is ir.Route.XOR else lane + sign * by for lane in lanes]
+        return self._permuted(value, [s if s in lanes else n for n, s in enumerate(sources)])
+
+    # Memory
+
+    def _addresses(self, memory: ir.Memory, index: ir.Operand) -> Typed:
+        """A lane that is not running gets element 0, which every buffer can be read at."""
+        indices = self._vector(index)
+        if self._mask:
+            indices = self.f.select(
+                self._mask, indices, constant(Const(0, index.prim), self._lanes)
+            )
+        return Typed(vector("ptr", self._lanes), self.address(memory, indices).name)
+
+    def _load(self, memory: ir.Memory, index: ir.Operand) -> Typed:
+        prim, lanes = stored(memory.prim), self._lanes
+        type, zeros = llvm_type(prim, lanes), constant(Const(0, prim), lanes)
+        align = Typed("i32", str(prim.size))
+        if index not in self._first_lanes:
+            # Without a mask, a gather that the target has to split up needs no branch per lane.
+            name = f"llvm.masked.gather.{overload(prim, lanes)}.v{lanes}p0"
+            return self.f.call(
+                type, name, self._addresses(memory, index), align, constant(TRUE, lanes), zeros
+            )
+        at = self.address(memory, self._first_lanes[index])
+        if self._mask:
+            return self.f.call(
+                type, f"llvm.masked.load.{overload(prim, lanes)}.p0", at, align, self._mask, zeros
+            )
+        return self.f.let(type, f"load {type}, {at}, align {prim.size}")
+
+    def _store(self, memory: ir.Memory, index: ir.Operand, value: ir.Operand) -> None:
+        prim, lanes = stored(memory.prim), self._lanes
+        bits, align = (
+            self.to_memory(self._vector(value), memory.prim, lanes),
+            Typed("i32", str(prim.size)),
+        )
+        if index not in self._first_lanes:
+            name = f"llvm.masked.scatter.{overload(prim, lanes)}.v{lanes}p0"
+            self.f.call("void", name, bits, self._addresses(memory, index), align, self._running())
+            return
+        at = self.address(memory, self._first_lanes[index])
+        if self._mask:
+            self.f.call(
+                "void", f"llvm.masked.store.{overload(prim, lanes)}.p0", bits, at, align, self._mask
+            )
+        else:
+            self.f.do(f"store {bits}, {at}, align {prim.size}")
+
+    def _pack(self, stmt: ir.Pack) -> None:
+        f, lanes, prim = self.f, self._lanes, stored(stmt.memory.prim)
+        value = self.to_memory(self._vector(stmt.value), stmt.memory.prim, lanes)
+        chosen = self.scalar(stmt.lanes)
+        if lanes > 8:
+            mask = f.convert(
+                "bitcast", f.convert("trunc", chosen, f"i{lanes}"), vector("i1", lanes)
+            )
+            name = f"llvm.experimental.vector.compress.{overload(prim, lanes)}"
+            value = f.call(value.type, name, value, mask, Typed(value.type, "poison"))
+        elif lanes > 1:
+            # Narrow vectors have no compress instruction. LLVM turns this into one permutation.
+            row = vector("i8", lanes)
+            f.declare(f"@packing = internal constant {_packing_table(lanes)}, align 64")
+            at = f.let("ptr", f"getelementptr [{lanes} x i8], ptr @packing, {chosen}")
+            sources = f.convert("zext", f.let(row, f"load {row}, {at}"), vector("i32", lanes))
+            value = self._gathered(
+                [self._extract(value, self._extract(sources, n)) for n in range(lanes)]
+            )
+        at = self.address(stmt.memory, self.scalar(stmt.index))
+        f.do(f"store {value}, {at}, align {prim.size}")
+
+    # Control flow
+
+    def _running(self) -> Typed:
+        return self._mask or constant(TRUE, self._lanes)
+
+    def _negated(self, flags: Typed) -> Typed:
+        return self.f.binary("xor", flags, constant(TRUE, self._lanes))
+
+    def _bits(self, flags: Typed) -> Typed:
+        return self.f.convert("bitcast", flags, f"i{self._lanes}")
+
+    def _any(self, flags: Typed) -> Typed:
+        return self.f.let("i1", f"icmp ne {self._bits(flags)}, 0")
+
+    @contextmanager
+    def _masked(self, mask: Typed) -> Iterator[None]:
+        outer, self._mask = self._mask, mask
+        yield
+        self._mask = outer
+
+    def _arm(self, condition: Typed, code: ir.Code) -> None:
+        mask, stmts = self.f.binary("and", self._running(), condition), list(ir.walk(code))
+        skip = len(stmts) > _BRANCH_FREE_STMTS or any(map(self._needs_a_lane, stmts))
+        with self.f.when(self._any(mask)) if skip else nullcontext(), self._masked(mask):
+            self.code(code)
+
+    def _needs_a_lane(self, stmt: ir.Stmt) -> bool:
+        """Whether a statement is wrong, or slow, to run when no lane is running."""
+        match stmt:
+            case ir.Load(_, _, index) | ir.Store(_, index):
+                return self._uniformity.uniform(index)
+            case ir.Compute(_, op):
+                return op in LIBRARY_CALLS
+        return isinstance(stmt, ir.Loop | ir.Pack)
+
+    def _divergent_loop(self, loop: ir.Loop) -> None:
+        f, type = self.f, vector("i1", self._lanes)
+        remaining, top, end = f.alloca(type), f.fresh(), f.fresh()
+        f.do(f"store {self._running()}, {remaining}")
+        f.fall_into(top)
+        with self._masked(f.let(type, f"load {type}, {remaining}")):
+            self.code(loop.head)
+            going = f.binary("and", self._running(), self._vector(loop.condition))
+        f.do(f"store {going}, {remaining}")
+        f.leave_unless(self._any(going), end)
+        with self._masked(going):
+            self.code(loop.body)
+        f.jump(top)
+        f.start(end)
+
+    def _require(self, stmt: ir.Require) -> None:
+        f = self.f
+        failing = f.binary("and", self._running(), self._negated(self._vector(stmt.condition)))
+        unlikely = f.call("i1", "llvm.expect.i1", self._any(failing), Typed("i1", "false"))
+        with f.when(unlikely):
+            bits = self._bits(failing)
+            lane = f.call(bits.type, f"llvm.cttz.{bits.type}", bits, Typed("i1", "false"))
+            shown = [
+                self.arithmetic(value.prim).cast(self._extract(self._vector(value), lane), Prim.I64)
+                for value in stmt.values
+            ]
+            self.record_failure(Typed("ptr", "%record"), constant(i64(1)), stmt.site, shown)
+            f.do("ret void")
+            f.start(f.fresh())
+
+
+def _packing_table(lanes: int) -> str:
+    """For each set of lanes, those lanes in order, padded with lane 0."""
+    rows = [bytes(n for n in range(lanes) if chosen >> n & 1) for chosen in range(1 << lanes)]
+    data = b"".join(row.ljust(lanes, b"\0") for row in rows)
+    return f'[{len(data)} x i8] c"' + "".join(f"\\{byte:02X}" for byte in data) + '"'
+
+
+def _entry(types: Sequence[str]) -> str:
+    loads = [
+        f"  %at{n} = getelementptr i64, ptr %args, i64 {n}\n  %arg{n} = load {type}, ptr %at{n}\n"
+        for n, type in enumerate(types)
+    ]
+    args = "".join(f"{type} %arg{n}, " for n, type in enumerate(types))
+    header = f"define void @{ENTRY}(ptr %args, i64 %block, i64 %blocks) nounwind"
+    call = f"  call void @block({args}i64 %block, i64 %blocks)\n"
+    return f"{header} {{\n{''.join(loads)}{call}  ret void\n}}\n"

@@ -1,0 +1,99 @@
+"""The passes, in order.
+
+`lang.frontend` has already turned source into the core IR. Kernels are scheduled and compiled by
+their back end when they are first launched.
+"""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+from dpc.flatten import checker as segmented_checker
+from dpc.flatten import printer as segmented_printer
+from dpc.flatten.array_operators import lower_array_operators
+from dpc.flatten.flatten import flatten
+from dpc.flatten.fuse import fuse
+from dpc.flatten.prune import prune
+from dpc.flatten.segmented import HostProgram, operations
+from dpc.flatten.simplify import simplify
+from dpc.lang import checker, core, printer
+from dpc.lang.errors import InvalidIR
+from dpc.lang.packed import Leaf
+from dpc.runtime.executable import Executable
+from dpc.runtime.host_code import host_code
+from dpc.runtime.select import get_backend
+
+IR = TypeVar("IR")
+
+# Operators are recognised in simplified code, and rewriting them leaves more to simplify.
+CORE_PASSES = (simplify, lower_array_operators, simplify)
+# Only live operations are worth fusing, and fusion leaves buffers that nothing reads.
+SEGMENTED_PASSES = (prune, fuse, prune)
+
+STAGES = ("core", "simplified", "segmented", "host", "gpu", "ptx", "cpu", "llvm", "asm")
+
+
+def simplified(program: core.Program) -> core.Program:
+    return _run(CORE_PASSES, program, "elaborate", checker.check)
+
+
+def segmented(program: core.Program) -> HostProgram:
+    return _run(SEGMENTED_PASSES, flatten(simplified(program)), "flatten", segmented_checker.check)
+
+
+def compile_entry(
+    program: core.Program, backend: str
+) -> Callable[[list[Leaf[Any]]], list[Leaf[Any]]]:
+    if backend == "interp":
+        from dpc.lang.interpreter import interpret
+
+        return partial(interpret, _run((), program, "elaborate", checker.check))
+    return Executable(segmented(program), get_backend(backend))
+
+
+def dump(program: core.Program, stage: str) -> str:
+    match stage:
+        case "core":
+            return printer.show(program)
+        case "simplified":
+            return printer.show(simplified(program))
+        case "segmented":
+            return segmented_printer.show(segmented(program))
+        case "host":
+            return host_code(segmented(program)).source
+    return "\n\n".join(_kernel_texts(segmented(program), stage))
+
+
+def _kernel_texts(program: HostProgram, stage: str) -> Iterable[str]:
+    from dpc.cpu.native import assembly
+    from dpc.cpu.schedule import schedule
+    from dpc.cpu.target import host_target
+    from dpc.cpu.vectorise import vectorise
+    from dpc.gpu.printer import show
+    from dpc.gpu.ptx import to_ptx
+    from dpc.gpu.schedule import kernels
+
+    ops = operations(program)
+    if stage in ("gpu", "ptx"):
+        return map(show if stage == "gpu" else to_ptx, (k for op in ops for k in kernels(op)))
+    on_cpu = [kernel for op in ops for kernel in schedule(op, host_target()).kernels]
+    if stage == "asm":
+        return (assembly(vectorise(kernel), host_target()) for kernel in on_cpu)
+    return map(show if stage == "cpu" else vectorise, on_cpu)
+
+
+def _run(
+    passes: Sequence[Callable[[IR], IR]], program: IR, maker: str, check: Callable[[IR], None]
+) -> IR:
+    """With DPC_CHECK=1, checks the IR before the passes and after each, and names the culprit."""
+    for step in (None, *passes):
+        if step:
+            program, maker = step(program), step.__name__
+        try:
+            if os.environ.get("DPC_CHECK") == "1":
+                check(program)
+        except InvalidIR as error:
+            error.add_note(f"after the pass {maker}")
+            raise
+    return program

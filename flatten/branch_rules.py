@@ -1,0 +1,88 @@
+"""Flattening rules for `if`."""
+
+from collections.abc import Sequence
+
+from dpc.flatten.builtins import partition
+from dpc.flatten.delayed import (
+    Array,
+    Value,
+    as_array,
+    as_term,
+    as_terms,
+    guarded,
+    merge,
+    size,
+    substitute,
+    with_shape,
+)
+from dpc.flatten.frame import Frame
+from dpc.flatten.packing import Form, pack, packed_variables, unpack
+from dpc.flatten.segmented import Block, Branch
+from dpc.flatten.terms import Substitution, Term, assertions
+from dpc.flatten.usage import has_parallelism, is_scalar_code
+from dpc.lang import core
+from dpc.lang.prims import Const
+
+
+def flatten_if(frame: Frame, stmt: core.Stmt, exp: core.If) -> Sequence[Value]:
+    condition, arms = frame.term(exp.condition), (exp.then, exp.otherwise)
+    types = [target.type for target in stmt.targets]
+    if isinstance(known := condition.bare.head, Const):
+        return [guarded(v, assertions(condition.guards)) for v in frame.arm(arms[not known.value])]
+    if frame.on_host and not is_scalar_code(stmt):
+        return _branch_on_host(frame, condition, arms, types)
+    token = frame.host.terms.binder()
+    if frame.sequential or not has_parallelism([stmt]):
+        then, otherwise = (frame.inside(token).arm(arm) for arm in arms)
+    else:
+        then, otherwise = _arms_on_own_lanes(frame, condition, arms, token)
+    return _join(condition, token, then, otherwise, types)
+
+
+def _branch_on_host(
+    frame: Frame, condition: Term, arms: Sequence[core.Body], types: Sequence[core.Type]
+) -> list[Value]:
+    host, forms = frame.host, [Form.general(frame.level, type) for type in types]
+    flag, blocks = host.atom(condition), []
+    for arm in arms:
+        with host.block() as code:
+            results = pack(host, frame.level, frame.arm(arm), forms)
+        blocks.append(Block(tuple(code), tuple(results)))
+    targets = packed_variables(frame.level, forms)
+    host.emit(Branch(targets, flag, *blocks))
+    return unpack(host, frame.level, targets, forms)
+
+
+def _arms_on_own_lanes(
+    frame: Frame, condition: Term, arms: Sequence[core.Body], token: Term
+) -> list[list[Value]]:
+    """Runs each arm on the lanes that take it. The results stay where the arms left them."""
+    results = []
+    for level, arm in zip(partition(frame.host, frame.level, condition), arms, strict=True):
+        only_lane = Substitution({level.index: frame.host.terms.number(0).after([token])})
+        results.append([substitute(value, only_lane) for value in frame.at(level).arm(arm)])
+    return results
+
+
+def _join(
+    condition: Term,
+    token: Term,
+    then: Sequence[Value],
+    otherwise: Sequence[Value],
+    types: Sequence[core.Type],
+) -> list[Value]:
+    # The scalars share one branch, so that what they have in common is computed once.
+    scalars = (as_terms([v for v in arm if isinstance(v, Term)]) for arm in (then, otherwise))
+    joined = iter(condition.table.choice(condition, token, *scalars))
+
+    def array(first: Array, second: Array, type: core.Type) -> Value:
+        def inner_size(axis: int) -> Term:
+            return as_term(merge(condition, token, size(first, axis), size(second, axis)))
+
+        shape = [None if type.ragged[axis] else inner_size(axis) for axis in range(1, type.rank)]
+        return with_shape(merge(condition, token, first, second), [None, *shape])
+
+    return [
+        array(as_array(a), as_array(b), type) if type.rank else next(joined)
+        for a, b, type in zip(then, otherwise, types, strict=True)
+    ]

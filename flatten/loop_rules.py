@@ -1,0 +1,160 @@
+"""Flattening rules for loops.
+
+A loop of scalar code stays inside its lane. Any other becomes a loop of the host around the
+flattened body. If lanes take different numbers of steps, those that finish are retired, and cost
+nothing more.
+"""
+
+from collections import ChainMap
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from dpc.flatten.builtins import flat_level, partition
+from dpc.flatten.delayed import Value, as_term, as_terms, substitute
+from dpc.flatten.frame import Frame
+from dpc.flatten.host import Host
+from dpc.flatten.launch import seg_reduce
+from dpc.flatten.levels import Level, Root, at_lane
+from dpc.flatten.monoids import Operator
+from dpc.flatten.packing import Form, pack, packed_variables, unpack
+from dpc.flatten.placement import scalar_var
+from dpc.flatten.retirement import Retired
+from dpc.flatten.segmented import Block, Repeat
+from dpc.flatten.storage import materialise
+from dpc.flatten.terms import Loop, Term
+from dpc.flatten.usage import is_scalar_code
+from dpc.lang import core
+from dpc.lang.core import Type, type_of
+from dpc.lang.prims import TRUE, Const, Prim
+from dpc.lang.traverse import used_by
+
+Step = Callable[[Frame, Sequence[Value]], Sequence[Value]]
+# Takes and gives scalars of the host, the first of which says whether to go on, and the state.
+HostStep = Callable[[Sequence[Term], Sequence[Value]], tuple[Sequence[Term], Sequence[Value]]]
+
+
+def flatten_loop(frame: Frame, stmt: core.Stmt, exp: core.For | core.While) -> Sequence[Value]:
+    initial, types = frame.all(exp.initial), [type_of(atom) for atom in exp.initial]
+    if frame.sequential or is_scalar_code(stmt):
+        return _loop_in_lane(frame, exp)
+    if isinstance(exp, core.While):
+        if isinstance(frame.level, Root):
+            return _while_all(frame, initial, types, lambda at, state: at.call(exp.step, state))
+        return _while_each(frame, exp, initial, types, lambda at, state: at.call(exp.step, state))
+    count = frame.term(exp.count)
+    zero = frame.host.terms.atom(Const(0, count.prim))
+    if not count.free:
+
+        def host_step(
+            scalars: Sequence[Term], state: Sequence[Value]
+        ) -> tuple[Sequence[Term], Sequence[Value]]:
+            index = scalars[1]
+            return [index + 1 < count, index + 1], frame.call(exp.step, [index, *state])
+
+        return _repeat(frame.host, frame.level, [zero < count, zero], initial, types, host_step)
+
+    def step(at: Frame, state: Sequence[Value]) -> list[Value]:
+        index = as_term(state[1])
+        return [index + 1 < at.term(exp.count), index + 1, *at.call(exp.step, state[1:])]
+
+    types = [Type(Prim.BOOL), Type(count.prim), *types]
+    return _while_each(frame, exp, [zero < count, zero, *initial], types, step)[2:]
+
+
+def _loop_in_lane(frame: Frame, exp: core.For | core.While) -> list[Term]:
+    terms, initial = frame.host.terms, as_terms(frame.all(exp.initial))
+    counted = isinstance(exp, core.For)
+    count = frame.term(exp.count) if isinstance(exp, core.For) else terms.number(0)
+    head = Loop(terms.binder(count.prim), tuple(terms.binder(v.prim) for v in initial), counted)
+    following = frame.inside(head.token).call(exp.step, [head.token] * counted + [*head.state])
+    return terms.loop(head, count.after(frame.pins), initial, as_terms(following))
+
+
+def _repeat(
+    host: Host,
+    level: Level,
+    scalars: Sequence[Term],
+    state: Sequence[Value],
+    types: Sequence[Type],
+    step: HostStep,
+) -> list[Value]:
+    """A loop of the host, in which all lanes take the same steps."""
+    forms = [Form.fitting(type, value) for type, value in zip(types, state, strict=True)]
+    while True:
+        own, params = tuple(scalar_var(s.prim) for s in scalars), packed_variables(level, forms)
+        with host.block() as code:
+            before = unpack(host, level, params, forms)
+            next_scalars, after = step([host.terms.atom(var) for var in own], before)
+            # A dimension is taken as regular until a step shows otherwise.
+            needed = [
+                form | Form.fitting(form.type, v) for form, v in zip(forms, after, strict=True)
+            ]
+            if needed == forms:
+                packed = pack(host, level, after, forms)
+                results = (*host.atoms(next_scalars), *packed)
+                break
+        forms = needed
+    initial = (*host.atoms(scalars), *pack(host, level, state, forms))
+    targets = tuple(map(replace, own + params))
+    host.emit(Repeat(targets, initial, own + params, Block(tuple(code), results)))
+    return unpack(host, level, targets[len(own) :], forms)
+
+
+def _while_all(
+    frame: Frame, state: Sequence[Value], types: Sequence[Type], step: Step
+) -> list[Value]:
+    """Takes steps as long as the first value is true in every lane."""
+
+    def host_step(_: Sequence[Term], before: Sequence[Value]) -> tuple[list[Term], list[Value]]:
+        flag, *rest = step(frame, before)
+        if not frame.on_host:
+            flag, *rest = materialise(frame.host, frame.level, [flag, *rest])
+        return [_in_all_lanes(frame, as_term(flag))], [flag, *rest]
+
+    start = as_term(state[0]) if frame.on_host else ~frame.level.total.equals(0)
+    return _repeat(frame.host, frame.level, [start], state, types, host_step)
+
+
+def _in_all_lanes(frame: Frame, flag: Term) -> Term:
+    if frame.on_host:
+        return flag
+    host, lanes = frame.host, flat_level(frame.host, frame.level.total)
+    both = Operator(lambda a, b, _: [a[0] & b[0]], [host.terms.atom(TRUE)]).compile(host)
+    (result,) = seg_reduce(host, lanes, [at_lane(frame.level, lanes.index)(flag)], both)
+    return host.root.lane.index_into(result)
+
+
+def _while_each(
+    frame: Frame, exp: core.Exp, state: Sequence[Value], types: Sequence[Type], step: Step
+) -> list[Value]:
+    """Each round retires the lanes that are done, and steps the rest until another one is."""
+    host = frame.host
+    # The last value of the state is the number that the lane has in the frame's level.
+    types = [*types, Type(Prim.I64)]
+    forms = [Form.general(frame.level, type) for type in types]
+    retired = Retired(host, frame.level.total, types)
+
+    def step_active(at: Frame, before: Sequence[Value]) -> list[Value]:
+        original = at_lane(frame.level, as_term(before[-1]).after(at.pins))
+        free = {var: substitute(frame.values[var], original) for var in used_by(exp)}
+        return [*step(replace(at, values=ChainMap(free)), before[:-1]), before[-1]]
+
+    own = scalar_var(Prim.BOOL), scalar_var(Prim.I64, "active")
+    params = packed_variables(frame.level, forms)
+    start = host.atoms([~frame.level.total.equals(0), frame.level.total])
+    initial = (*start, *pack(host, frame.level, [*state, frame.level.lane], forms), *retired.atoms)
+    streams = retired.rebind()
+    with host.block() as code:
+        active = flat_level(host, host.terms.atom(own[1]))
+        before = unpack(host, active, params, forms)
+        going, done = partition(host, active, as_term(before[0]))
+        retired.add(done, before)
+        # The lanes that go on become a level of their own, with no trace of the others.
+        rest = flat_level(host, going.total)
+        moved = [substitute(value, at_lane(going, rest.index)) for value in before]
+        inner = Frame(frame.unit, host, host.root, ChainMap()).at(rest)
+        after = pack(host, rest, _while_all(inner, moved, types, step_active), forms)
+        results = (*host.atoms([~going.total.equals(0), going.total]), *after, *retired.atoms)
+    targets = (*map(replace, own + params), *retired.rebind())
+    host.emit(Repeat(targets, initial, own + params + streams, Block(tuple(code), results)))
+    return retired.in_order(frame.level)[:-1]

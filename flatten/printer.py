@@ -1,0 +1,42 @@
+"""The segmented IR as text."""
+
+from dpc.flatten import segmented as seg
+from dpc.lang.printer import Printer
+
+
+def show(program: seg.HostProgram) -> str:
+    printer = _Printer()
+    parts = [f"def {name}{printer.show(code)}" for name, code in program.procedures.items()]
+    return "\n\n".join([*parts, f"entry {program.signature.name}{printer.show(program.main)}"])
+
+
+class _Printer(Printer):
+    def show(self, node: object) -> str:
+        match node:
+            case seg.Procedure(params, body):
+                return f"({self.declared(params)}) {self.show(body)}"
+            case seg.Block(stmts, results):
+                return self.block(stmts, results)
+            case seg.Allocate(target, count):
+                return f"{self.binding((target,))}allocate {self.show(count)}"
+            case seg.Branch(targets, condition, then, otherwise):
+                arms = f"{self.show(then)} else {self.show(otherwise)}"
+                return f"{self.binding(targets)}if {self.show(condition)} {arms}"
+            case seg.Repeat(targets, initial, params, step):
+                state = f"({self.declared(params)}) = {self.show(initial)}"
+                return f"{self.binding(targets)}repeat {state} {self.show(step)}"
+            case seg.Invoke(targets, procedure, args):
+                return f"{self.binding(targets)}{procedure}{self.show(args)}"
+            case seg.SegOp():
+                return self._operation(node)
+        return super().show(node)
+
+    def _operation(self, op: seg.SegOp) -> str:
+        space, kind = op.space, type(op.action).__name__ if op.action else "SegMap"
+        positions = f"{self.show(space.position)} < {self.show(space.total)}"
+        head = f"{self.binding(op.outputs)}{kind} {positions}"
+        if space.rows:
+            head += f", {self.show(space.row)} in {self.show(space.rows)}"
+        if op.per_row:
+            head += f" {self.block(op.per_row)} then"
+        return f"{head} {self.block([*op.per_element, *op.saves, *filter(None, [op.action])])}"

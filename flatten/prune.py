@@ -1,0 +1,57 @@
+"""Drops the launches, buffers and scalars that flattening emitted in case they were needed."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from dpc.flatten import segmented as seg
+from dpc.lang import core
+from dpc.lang.core import Stmt, Var
+from dpc.lang.traverse import used_by, variables, walk
+
+
+def prune(program: seg.HostProgram) -> seg.HostProgram:
+    return seg.transform(program, lambda block: _prune_block(block, set()))
+
+
+def _prune_block(block: seg.Block, live: set[Var]) -> seg.Block:
+    live.update(variables(block.results))
+    kept = []
+    for old in reversed(block.stmts):
+        if stmt := _needed(old, live):
+            live.update(seg.needed_by(stmt))
+            kept.append(stmt)
+    return seg.Block(tuple(reversed(kept)), block.results)
+
+
+def _needed(stmt: seg.HostStmt, live: set[Var]) -> seg.HostStmt | None:
+    wanted = not live.isdisjoint(seg.defined_by(stmt))
+    match stmt:
+        case Stmt():
+            return stmt if wanted or has_checks([stmt]) else None
+        case seg.Allocate():
+            return stmt if wanted else None
+        case seg.SegOp():
+            # The sizes of what it makes stand in for its row checks, so those have to run.
+            essential = has_checks(stmt.per_row) or not stmt.outputs
+            return _trim(stmt, live) if wanted or essential else None
+    return seg.map_blocks(stmt, lambda block: _prune_block(block, live))
+
+
+def _trim(op: seg.SegOp, live: set[Var]) -> seg.SegOp:
+    op = replace(op, saves=tuple(save for save in op.saves if save.output in live))
+    used = set(variables(op.element_results))
+    per_element = _prune_scalar_code(op.per_element, used)
+    return replace(op, per_element=per_element, per_row=_prune_scalar_code(op.per_row, used))
+
+
+def _prune_scalar_code(stmts: Sequence[Stmt], used: set[Var]) -> tuple[Stmt, ...]:
+    kept = []
+    for stmt in reversed(stmts):
+        if not used.isdisjoint(stmt.targets) or has_checks([stmt]):
+            used.update(used_by(stmt.exp))
+            kept.append(stmt)
+    return tuple(reversed(kept))
+
+
+def has_checks(stmts: Sequence[Stmt]) -> bool:
+    return any(isinstance(stmt.exp, core.Check) for stmt in walk(stmts))

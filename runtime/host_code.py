@@ -1,0 +1,195 @@
+"""Writes a host program as Python, the same for every back end.
+
+The code only computes sizes, branches, allocates and launches. Python's own reference counts then
+free each buffer at its last use, and say whether one may be updated in place.
+
+All its names are numbers of ours. Anything else that it needs is an entry of `OBJECTS`.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from dpc.flatten import segmented as seg
+from dpc.lang import core
+from dpc.lang.core import Atom, Stmt, Var
+from dpc.lang.errors import InvalidIR
+from dpc.lang.prims import Const, Op, Prim
+from dpc.lang.traverse import variables
+
+_WRAPPING = {Op.ADD: "{} + {}", Op.SUB: "{} - {}", Op.MUL: "{} * {}"}
+_EXACT = {Op.EQ: "{} == {}", Op.NE: "{} != {}", Op.LT: "{} < {}", Op.LE: "{} <= {}"} | {
+    Op.SELECT: "{1} if {0} else {2}"
+}
+_INTEGRAL = {Op.MIN: "min({}, {})", Op.MAX: "max({}, {})", Op.AND: "{} & {}", Op.OR: "{} | {}"}
+
+
+@dataclass(frozen=True, slots=True)
+class HostCode:
+    """Defines `main`. A procedure takes a list, which it empties so as to own what was in it."""
+
+    source: str
+    objects: list[object]
+
+
+def host_code(program: seg.HostProgram) -> HostCode:
+    writer = _Writer({name: f"procedure{n}" for n, name in enumerate(program.procedures)})
+    for name, procedure in program.procedures.items():
+        writer.procedure(writer.procedures[name], procedure)
+    writer.procedure("main", program.main)
+    return HostCode("\n".join(writer.lines) + "\n", writer.objects)
+
+
+class _Writer:
+    def __init__(self, procedures: dict[str, str]) -> None:
+        self.procedures = procedures
+        self.lines: list[str] = []
+        self.objects: list[object] = []
+        self._names: dict[Var, str] = {}
+        self._depth = 0
+
+    def procedure(self, name: str, procedure: seg.Procedure) -> None:
+        with self._suite(f"def {name}(values)"):
+            self._line(f"{self._list(procedure.params)} = values")
+            self._line("values.clear()")
+            self._block(procedure.body, procedure.params, set())
+            self._line("return values")
+
+    def _line(self, text: str) -> None:
+        self.lines.append("    " * self._depth + text)
+
+    @contextmanager
+    def _suite(self, header: str) -> Iterator[None]:
+        self._line(f"{header}:")
+        self._depth += 1
+        yield
+        self._depth -= 1
+
+    def _object(self, thing: object) -> str:
+        self.objects.append(thing)
+        return f"OBJECTS[{len(self.objects) - 1}]"
+
+    def _atom(self, atom: Atom) -> str:
+        if isinstance(atom, Const):
+            return self._object(atom.value) if atom.prim.is_float else f"({atom.value})"
+        return self._names.setdefault(atom, f"v{len(self._names)}")
+
+    def _atoms(self, atoms: Iterable[Atom]) -> str:
+        return ", ".join(map(self._atom, atoms))
+
+    def _list(self, atoms: Iterable[Atom]) -> str:
+        return f"[{self._atoms(atoms)}]"
+
+    def _drop(self, held: Iterable[Var], live: set[Var]) -> None:
+        if dead := [var for var in dict.fromkeys(held) if var.type.rank and var not in live]:
+            self._line(f"del {self._atoms(dead)}")
+
+    def _hand_over(self, atoms: Sequence[Atom], live: set[Var]) -> None:
+        self._line(f"values = {self._list(atoms)}")
+        self._drop(variables(atoms), live)
+
+    def _take_over(self, targets: Sequence[Var]) -> None:
+        self._line(f"{self._list(targets)} = values")
+        self._line("values = None")
+
+    def _block(self, block: seg.Block, held: Sequence[Var], outlive: set[Var]) -> None:
+        """Leaves the results in `values`. Of the buffers held on entry, only `outlive` remain."""
+        needs = [seg.needed_by(stmt) for stmt in block.stmts]
+        last_use = {var: number for number, needed in enumerate(needs) for var in needed}
+        live = outlive | set(variables(block.results))
+        expiring = {var: number for var, number in last_use.items() if var not in live}
+        live |= last_use.keys()
+        self._drop(held, live)
+        for number, stmt in enumerate(block.stmts):
+            live -= {var for var in needs[number] if expiring.get(var) == number}
+            self._stmt(stmt, needs[number], live)
+            self._drop(seg.defined_by(stmt), live)
+        self._hand_over(block.results, outlive)
+
+    def _stmt(self, stmt: seg.HostStmt, needed: list[Var], live: set[Var]) -> None:
+        """Also drops those of the needed buffers that are not `live` afterwards."""
+        match stmt:
+            case Stmt():
+                self._scalar(stmt)
+                self._drop(needed, live)
+            case seg.Allocate(target, count):
+                self._allocate(target, self._atom(count))
+            case seg.SegOp():
+                self._launch(stmt, live)
+            case seg.Branch(targets, condition, then, otherwise):
+                for header, arm in (f"if {self._atom(condition)}", then), ("else", otherwise):
+                    with self._suite(header):
+                        self._block(arm, needed, live & set(needed))
+                self._take_over(targets)
+            case seg.Repeat(targets, initial, params, step):
+                inside = seg.free_in_block(step, params)
+                self._hand_over(initial, live | set(inside))
+                with self._suite("while values[0]"):
+                    self._take_over(params)
+                    self._block(step, params, set(inside))
+                self._take_over(targets)
+                self._drop(inside, live)
+            case seg.Invoke(targets, procedure, args):
+                self._hand_over(args, live)
+                self._line(f"values = {self.procedures[procedure]}(values)")
+                self._take_over(targets)
+
+    def _allocate(self, target: Var, count: str) -> None:
+        self._line(f"{self._atom(target)} = allocate({self._object(target.prim)}, {count})")
+
+    def _launch(self, op: seg.SegOp, live: set[Var]) -> None:
+        action, total, rows = op.action, self._atom(op.space.total), self._atom(op.space.row_count)
+        counts = dict.fromkeys(op.outputs, total)
+        match action:
+            case seg.SegRed(outputs, _, _, segmented):
+                counts |= dict.fromkeys(outputs, rows if segmented else "1")
+            case seg.SegScan(outputs, _, _, _, True):
+                counts |= dict.fromkeys(outputs, f"{total} + 1")
+            case seg.SegFilter(_, _, _, offsets, segmented):
+                counts[offsets] = f"{rows} + 1" if segmented else "2"
+            case seg.SegScatter() | seg.SegHist():
+                self._hand_over(action.dests, live | set(op.inputs))
+                for output in action.outputs:
+                    self._line(f"{self._atom(output)} = claim(values)")
+                    del counts[output]
+        for output, count in counts.items():
+            self._allocate(output, count)
+        self._line(f"{self._object(op)}({self._atoms(op.parameters)})")
+        self._drop(op.inputs, live)
+
+    def _scalar(self, stmt: Stmt) -> None:
+        targets = self._atoms(stmt.targets)
+        match stmt.exp:
+            case core.Apply() as exp:
+                self._line(f"{targets} = {self._apply(exp, stmt.targets[0].prim)}")
+            case core.Index(buffer, index):
+                self._line(f"{targets} = read({self._atoms([buffer, index])})")
+            case core.Constant():
+                self._line(f"{targets} = {self._object(stmt)}()")
+            case core.Check(_, condition, message):
+                shown = self._atoms(part for part in message if not isinstance(part, str))
+                with self._suite(f"if not {self._atom(condition)}"):
+                    self._line(f"{self._object(stmt)}({shown})")
+            case core.If(condition, then, otherwise):
+                for header, arm in (f"if {self._atom(condition)}", then), ("else", otherwise):
+                    with self._suite(header):
+                        for inner in arm.stmts:
+                            self._scalar(inner)
+                        self._line(f"[{targets}] = {self._list(arm.results)}")
+            case _:
+                raise InvalidIR(f"the host cannot run {type(stmt.exp).__name__}")
+
+    def _apply(self, exp: core.Apply, result: Prim) -> str:
+        """The arithmetic of sizes is inline. The rest goes through NumPy, at 2 us an operation."""
+        op, args = exp.op, [self._atom(arg) for arg in exp.args]
+        if op in _EXACT:
+            return _EXACT[op].format(*args)
+        if op in _INTEGRAL and not result.is_float:
+            return _INTEGRAL[op].format(*args)
+        if op in _WRAPPING and result.is_signed:
+            half = 1 << (8 * result.size - 1)
+            return f"({_WRAPPING[op].format(*args)} + {half}) % {2 * half} - {half}"
+        if op is Op.NOT and result is Prim.BOOL:
+            return f"not {args[0]}"
+        stmt = op, result, tuple(arg.prim for arg in exp.args)
+        return f"compute({self._object(stmt)}, {', '.join(args)})"
