@@ -1,7 +1,6 @@
 """From a Python value to the leaves of a parameter, copying only what its layout forces."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import Any
 
@@ -27,8 +26,11 @@ def to_leaves(value: Any, layout: Layout) -> list[Leaf[Storage]]:
         return [cast_scalar(value, layout.base)]
     leaves: list[Leaf[Storage]] = []
     for (name, column), field in zip(layout.columns.items(), _fields(value, layout), strict=True):
-        with _in_field(name, 0):
+        try:
             leaves += to_leaves(field, column)
+        except Misfit as misfit:
+            misfit.name_field(name, 0)
+            raise
     return leaves or [False]
 
 
@@ -183,14 +185,25 @@ def _fields(record: Any, layout: Layout, *place: int) -> Sequence[Any]:
 def _from_columns(value: Any, layout: Layout) -> list[Packed[Storage]]:
     leaves: list[Packed[Storage]] = []
     for (name, column), field in zip(layout.columns.items(), _fields(value, layout), strict=True):
-        with _in_field(name, layout.rank):
+        try:
             found = _array(field, column)
-            # The compiled code trusts that the fields of one array have its dimensions.
-            shared = (leaves or found)[0].dims[: layout.rank]
-            for expected, dim in zip(shared, found[0].dims, strict=False):
-                _check_agreement(dim, expected, next(iter(layout.columns)))
-        leaves += [Packed(shared + leaf.dims[layout.rank :], leaf.data) for leaf in found]
+            leaves += _sharing_dims(found, leaves[0], layout) if leaves else found
+        except Misfit as misfit:
+            misfit.name_field(name, layout.rank)
+            raise
     return leaves
+
+
+def _sharing_dims(
+    leaves: list[Packed[Storage]], first: Packed[Storage], layout: Layout
+) -> list[Packed[Storage]]:
+    """The compiled code trusts that all the fields of an array have its dimensions."""
+    shared = first.dims[: layout.rank]
+    for expected, dim in zip(shared, leaves[0].dims, strict=False):
+        _check_agreement(dim, expected, next(iter(layout.columns)))
+    if not layout.has_offsets:
+        return leaves
+    return [Packed(shared + leaf.dims[layout.rank :], leaf.data) for leaf in leaves]
 
 
 def _check_agreement(dim: Dim, expected: Dim, first: str) -> None:
@@ -201,14 +214,3 @@ def _check_agreement(dim: Dim, expected: Dim, first: str) -> None:
             raise Misfit(ValueError, f"its rows differ in length from those of field `{first}`")
     elif dim != expected:
         raise Misfit(ValueError, f"it has length {dim} where field `{first}` has {expected}")
-
-
-@contextmanager
-def _in_field(name: str, rank: int) -> Iterator[None]:
-    """Names the field in a fault's place: after the indices of its record, if they are known."""
-    try:
-        yield
-    except Misfit as misfit:
-        indices = [step for step in misfit.place[:rank] if isinstance(step, int)]
-        misfit.place.insert(rank if len(indices) == rank else 0, name)
-        raise

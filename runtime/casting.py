@@ -33,6 +33,11 @@ class Misfit(Exception):
     def expected(wanted: object, value: object, *place: int | str) -> Misfit:
         return Misfit(TypeError, f"expected {wanted}, got {_describe(value)}", *place)
 
+    def name_field(self, name: str, rank: int) -> None:
+        """Adds a field to the place: after the `rank` indices of its record, if they are known."""
+        indices = [step for step in self.place[:rank] if isinstance(step, int)]
+        self.place.insert(rank if len(indices) == rank else 0, name)
+
     def message(self, name: str) -> str:
         steps = (f".{step}" if isinstance(step, str) else f"[{step}]" for step in self.place)
         return f"{name}{''.join(steps)}: {self.problem}"

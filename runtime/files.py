@@ -21,7 +21,7 @@ READABLE = ".npy, .npz[:name], .json or .mtx"
 _ARGUMENT = re.compile(r"(?i)(.*\.(npy|npz|json|mtx))(?::(.+))?")
 # What the libraries raise for a file that is missing, damaged or of another format.
 _UNREADABLE = (
-    *(OSError, ValueError, TypeError, EOFError, OverflowError, RecursionError),
+    *(OSError, ValueError, TypeError, EOFError, OverflowError, RecursionError, MemoryError),
     *(zipfile.BadZipFile, zlib.error),
 )
 
@@ -64,14 +64,31 @@ def _read_mtx(path: Path, layout: Layout) -> Any:
     import scipy.io
     import scipy.sparse
 
-    data = path.read_text("utf-8-sig", "replace").strip().encode() + b"\n"
-    matrix = scipy.io.mmread(io.BytesIO(data), spmatrix=False)
+    data = path.read_text("utf-8-sig", "replace").rstrip().encode() + b"\n"
+    format, field = scipy.io.mminfo(io.BytesIO(data))[3:5]
+    _check_mtx_entries(path, data, format, field)
+    matrix = scipy.io.mmread(io.BytesIO(data))
     if isinstance(layout.base, Prim):
         return matrix
     rows = scipy.sparse.csr_array(matrix)
-    if scipy.io.mminfo(io.BytesIO(data))[4] == "pattern":
-        return rows.astype(np.int64)  # Integers suit values of any type.
-    return rows
+    return rows.astype(np.int64) if field == "pattern" else rows  # Integers suit any number type.
+
+
+def _check_mtx_entries(path: Path, data: bytes, format: str, field: str) -> None:
+    """SciPy skips the rest of a line from its first odd character, so it would read 1,5 as 1."""
+    if field == "complex":
+        raise ValueError("complex matrices are not supported")
+    parts = ["row", "column"] * (format == "coordinate") + ["value"] * (field != "pattern")
+    real = rb"-?(?:(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d++)?|(?i:nan|inf(?:inity)?))"
+    number = rb"-?\d++" if "integer" in field else real
+    entry = rb"[ \t]++".join(number if part == "value" else rb"\d++" for part in parts)
+    valid = re.match(rb"(?:\s*+%.*+)*+\s*+.*+\n(?:\s*+" + entry + rb"[ \t]*+\n)*+\s*+", data)
+    if valid and valid.end() < len(data):
+        start, text = len(data[: valid.end()].decode()), data.decode()
+        span = Span(Source(str(path), text), start, text.index("\n", start))
+        raise RunError(
+            f"expected `{' '.join(parts)}` in this {field} matrix, as plain numbers", span
+        )
 
 
 def _read_npz(path: Path, name: str | None, layout: Layout) -> Any:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from dpc.lang.errors import RunError, Source, Span
 from dpc.lang.prims import Prim, Scalar
-from dpc.runtime import binary
+from dpc.runtime import binary, bulk
 from dpc.runtime.layout import UNIT, Layout
 from dpc.runtime.ragged import Ragged
 
@@ -31,7 +31,6 @@ _NUMBER = re.compile(
     rb"(?P<suffix>[iuf]\d+)?"
 )
 _ESCAPES = {b"n": b"\n", b"t": b"\t", b"r": b"\r", b"\\": b"\\", b'"': b'"', b"'": b"'"}
-_BLOCK = 1 << 20  # Bytes of numbers that are split at once, which bounds the temporary memory.
 
 
 class Reader:
@@ -98,7 +97,14 @@ class Reader:
         """The parts of a tuple may come with no brackets or commas, each as text or binary."""
         if not layout.rank and layout.is_tuple and not self.at(b"("):
             return tuple(self.value(column) for column in layout.columns.values())
-        return self._binary(layout) if self.at(b"b\x02") else self._text(layout)
+        if self.at(b"b\x02"):
+            return self._binary(layout)
+        if self.at(b"[") and isinstance(layout.base, Prim) and layout.base is not Prim.BOOL:
+            found = bulk.read_array(self.data, self.position, layout.rank, layout.base)
+            if found:
+                self.move_to(found[1])
+                return found[0]
+        return self._text(layout)
 
     def _text(self, layout: Layout) -> Any:
         if layout.rank:
@@ -116,40 +122,12 @@ class Reader:
 
     def _array(self, layout: Layout) -> Any:
         if self.accept(b"["):
-            if layout.rank == 1 and isinstance(layout.base, Prim):
-                items: list[Any] = self._plain_numbers(layout.base)
-            else:
-                items = []
-            return items + [self._text(layout.row) for _ in self._items(b"]")]
+            return [self._text(layout.row) for _ in self._items(b"]")]
         if self.accept(b"empty"):
             return self._empty(layout)
         if (layout.rank, layout.base) == (1, Prim.U8) and self.at(b'"'):
             return self._string()
         self.expected(layout.type)
-
-    def _plain_numbers(self, prim: Prim) -> list[Scalar]:
-        """As many of a row's numbers as can be read in bulk. `_scalar` gets any that are left."""
-        numbers: list[Scalar] = []
-        suffix = str(prim).encode()
-        while prim is not Prim.BOOL:
-            start = self.position
-            end = self.data.find(b"]", start, start + _BLOCK)
-            if last := end >= 0:
-                resume = end
-            else:
-                end = self.data.rfind(b",", start, start + _BLOCK)
-                resume = end + 1
-            block = (self.data[start : max(start, end)] + b",").replace(suffix + b",", b",")
-            if b"n" in block:
-                block = block.replace(suffix + b".nan", b"nan").replace(suffix + b".inf", b"inf")
-            try:
-                numbers += [*map(float if prim.is_float else int, block.split(b",")[:-1])]
-            except ValueError:
-                break
-            self.move_to(resume)
-            if last:
-                break
-        return numbers
 
     def _scalar(self, prim: Prim) -> Scalar:
         word = _WORD.match(self.data, self.position)

@@ -14,7 +14,7 @@ from dpc.lang import nested
 from dpc.lang.packed import Packed
 from dpc.lang.prims import Prim
 from dpc.lang.signature import ArrayOf, RecordOf, leaves
-from dpc.runtime import binary, files, writer
+from dpc.runtime import binary, bulk, files, writer
 from dpc.runtime.arguments import to_leaves
 from dpc.runtime.casting import Misfit
 from dpc.runtime.layout import Layout
@@ -309,6 +309,23 @@ def test_malformed_streams(data, type, message):
     assert message in str(caught.value)
 
 
+def test_bulk_reading_agrees_with_reading_by_tokens():
+    type, accepted = array(".??", I32), 0
+    text = "[[[1, -2i32], []], [], [[3,],], [[], [4]]]"
+    edits = [
+        text[:at] + new + text[at + cut :]
+        for at in range(1, len(text))
+        for new in ("", *"[],5 ")
+        for cut in (0, 1)
+    ]
+    for edit in edits:
+        if found := bulk.read_array(edit.encode(), 0, 3, I32):
+            # A comment leaves the text to the tokenizer.
+            assert found[0].tolist() == read(f"[--\n{edit[1 : found[1]]}", type)
+            accepted += 1
+    assert 100 < accepted < len(edits)
+
+
 def test_binary_layout_and_mixing_with_text():
     data = b"b\x02\x01  i8" + (2).to_bytes(8, "little") + b"\x20\xff"
     assert encode(np.array([32, -1], np.int8)) == data
@@ -338,6 +355,14 @@ def test_matrix_market(tmp_path, kind, body, rows, mark, newline):
     path = tmp_path / "a b.mtx"
     path.write_text(f"{mark}%%MatrixMarket matrix coordinate {kind}\n{body}", newline=newline)
     assert load(path, SPARSE).tolist() == rows
+
+
+@pytest.mark.parametrize("entry", ["1 1 1,5", "1 1 1.5D+02", "1 1 1 5", "1 1 1\0", "1 1"])
+def test_matrix_market_entries_are_never_half_read(tmp_path, entry):
+    path = tmp_path / "a.mtx"
+    path.write_text(f"%%MatrixMarket matrix coordinate real general\n2 2 2\n2 2 1e3\n{entry}\n")
+    with pytest.raises(RunError, match=r"a\.mtx:4:1: expected `row column value`"):
+        load(path, SPARSE)
 
 
 def test_arrays_of_an_archive(tmp_path):
