@@ -63,6 +63,10 @@ class Operation:
         self._scalars[self._op.space.row] = row
         self._run(self._op.per_row)
 
+    def rebind(self, variables: Sequence[Var], values: Sequence[Val]) -> None:
+        """Re-enters a row, given what `enter_row` bound to those of its variables that are used."""
+        self._scalars.update(zip(variables, values, strict=True))
+
     def element(self, position: Val) -> Element:
         """Evaluates one position of the row that was entered last."""
         op, action = self._op, self._op.action

@@ -1,7 +1,6 @@
 """Walks over the kernel IR that do not depend on the kind of statement."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, get_args
 
 from dpc.gpu import kernel as ir
@@ -40,15 +39,16 @@ def map_nested(stmt: ir.Stmt, rewrite: Callable[[ir.Code], ir.Code]) -> ir.Stmt:
     return stmt
 
 
-def clone(code: ir.Code, renaming: dict[Name, Name]) -> ir.Code:
-    """A copy of some code that binds fresh names, with its free ones replaced as given."""
+def clone(code: ir.Code) -> ir.Code:
+    """A copy of some code that binds fresh names."""
+    renaming: dict[Name, Name] = {}
 
     def visit(part: Any) -> Any:
         kind = type(part)
         if kind is tuple:
             return tuple(map(visit, part))
         if kind in _STATEMENTS:
-            renaming.update((name, replace(name)) for name in bound_by(part))
+            renaming.update((name, type(name)(name.prim)) for name in bound_by(part))
             return kind(*[visit(getattr(part, field)) for field in part.__slots__])
         return renaming.get(part, part) if kind in _NAMES else part
 

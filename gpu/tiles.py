@@ -1,0 +1,293 @@
+"""How a block sees a tile of a space: its elements, the rows that they are in, and its rows.
+
+A tile is a range of positions, and a range of rows that *finish* in it. Each element and each row
+belongs to one tile. Thread t takes the elements from `start + t * items`.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import reduce
+
+from dpc.flatten.segmented import SegOp, SegRed, SegScan
+from dpc.gpu.block import Values, block_scan, primitive
+from dpc.gpu.builder import Builder, Cell, Cells, Val
+from dpc.gpu.kernel import Coordinate, Memory
+from dpc.gpu.operation import Element, Operation
+from dpc.gpu.plan import LANES
+from dpc.gpu.shape import Shape
+from dpc.gpu.warp import Combiner, combiner
+from dpc.lang import core
+from dpc.lang.core import Body, Monoid, Var
+from dpc.lang.prims import Op, Prim
+from dpc.lang.traverse import free_in, walk
+
+
+def row_variables(op: SegOp) -> list[Var]:
+    """What the code for an element takes from its row."""
+    bound = {op.space.row, *(target for stmt in op.per_row for target in stmt.targets)}
+    return [var for var in free_in(Body(op.per_element, op.element_results)) if var in bound]
+
+
+def checks_rows(op: SegOp) -> bool:
+    return _has_check(op.per_row)
+
+
+def _has_check(stmts: Sequence[core.Stmt]) -> bool:
+    return any(isinstance(stmt.exp, core.Check) for stmt in walk(stmts))
+
+
+@dataclass(frozen=True, slots=True)
+class Tile:
+    number: Val
+    first_row: Val
+    end_row: Val
+    start: Val
+    stop: Val
+    position: Val  # Of this thread's first item.
+    count: Val  # An i32: this thread has the items below it, which may be all or none.
+
+
+@dataclass(frozen=True, slots=True)
+class Items:
+    """A thread's results. An item that is absent or has failed gives padding, and is not kept."""
+
+    elements: list[Element]
+    heads: list[Val] | None
+
+    @property
+    def values(self) -> list[Values]:
+        return [element.values for element in self.elements]
+
+
+class Tiles(ABC):
+    """Starts a kernel, whose first parameters are the operation's and the number of tiles."""
+
+    def __init__(self, name: str, op: SegOp, shape: Shape) -> None:
+        self.k = k = Builder(name, shape.threads, LANES)
+        self.op = op
+        self.shape = shape
+        self.operation = Operation(k, op)
+        self.count = k.scalar_param(Prim.I64)
+        self.thread = k.locate(Coordinate.THREAD)
+        self.first_item = self.thread * shape.items
+
+    @abstractmethod
+    def _boundary(self, number: Val) -> Values:
+        """The rows that are finished before a tile, and its first position."""
+
+    @abstractmethod
+    def _evaluate(self, tile: Tile, slots: Sequence[_Slot]) -> list[Val] | None:
+        """Fills the slots of the items that this thread has. Gives the heads, if they matter."""
+
+    def tile(self, number: Val) -> Tile:
+        (first_row, start), (end_row, stop) = self._boundary(number), self._boundary(number + 1)
+        position = start + self.first_item.cast(Prim.I64)
+        count = (stop - start).cast(Prim.I32) - self.first_item
+        return Tile(number, first_row, end_row, start, stop, position, count)
+
+    def run(self) -> tuple[Val, Val]:
+        """The range of tiles that this block walks. The length of a run is the next parameter."""
+        length = self.k.scalar_param(Prim.I64)
+        first = self.k.locate(Coordinate.BLOCK, Prim.I64) * length
+        return first, (first + length).min(self.count)
+
+    def evaluate(self, tile: Tile, padding: Values | None = None, save: bool = True) -> Items:
+        """Runs the scalar code for a tile, and writes the saves. All threads must take part."""
+        slots = [_Slot(self.k, self.op, padding) for _ in range(self.shape.items)]
+        heads = self._evaluate(tile, slots)
+        elements = [slot.get() for slot in slots]
+        if save:
+            self.store(tile, self.operation.saves, [element.saved for element in elements])
+        return Items(elements, heads)
+
+    def store(self, tile: Tile, memories: Sequence[Memory], items: Sequence[Values]) -> None:
+        """Writes the values of this thread's items at their positions."""
+        for item, values in enumerate(items if memories else ()):
+            with self.k.when(tile.count > item):
+                self.k.store_all(memories, tile.position + item, values)
+
+    @contextmanager
+    def each_row(self, first: Val, end: Val) -> Iterator[Val]:
+        """A loop that shares some of a tile's rows among the threads."""
+        with self.k.count(self.thread, (end - first).cast(Prim.I32), self.shape.threads) as index:
+            yield first + index.cast(Prim.I64)
+
+    def is_last(self, tile: Tile) -> Val:
+        """True in the one thread that knows the value of a scan at the end of the space."""
+        return tile.number.equals(self.count - 1) & self.thread.equals(self.shape.threads - 1)
+
+
+class FlatTiles(Tiles):
+    """For a space that is one row, or whose rows make no difference."""
+
+    def _boundary(self, number: Val) -> Values:
+        return self.k.const(0), (number * self.shape.size).min(self.operation.total)
+
+    def _evaluate(self, tile: Tile, slots: Sequence[_Slot]) -> None:
+        with self.k.attempt():
+            self.operation.enter_row(self.k.const(0))
+            for item, slot in enumerate(slots):
+                with self.k.when(tile.count > item):
+                    slot.set(self.operation.element(tile.position + item))
+
+
+class RowTiles(Tiles):
+    @abstractmethod
+    def _locate(self, tile: Tile, find_rows: bool) -> tuple[list[Val], list[Val]]:
+        """Gives each item's head and, if asked, the row of the first item and of each head."""
+
+    def _evaluate(self, tile: Tile, slots: Sequence[_Slot]) -> list[Val] | None:
+        k, operation = self.k, self.operation
+        if checks_rows(self.op):
+            self._enter_empty_rows(tile)
+        variables = row_variables(self.op)
+        enters_rows = bool(variables or self.op.per_row)
+        action = self.op.action
+        restarts = isinstance(action, SegRed | SegScan) and action.segmented
+        heads, rows = self._locate(tile, enters_rows) if enters_rows or restarts else ([], [])
+        state = Cells([k.const(0, var.prim) for var in variables])
+        with k.attempt():
+            for item, slot in enumerate(slots):
+                with k.when(tile.count > item):
+                    if enters_rows:
+                        with k.when(heads[item] if item else k.const(True, Prim.BOOL)):
+                            operation.enter_row(rows[item])
+                            state.set(operation.scalars(variables))
+                        operation.rebind(variables, state.get())
+                    slot.set(operation.element(tile.position + item))
+        return heads if restarts else None
+
+    def _enter_empty_rows(self, tile: Tile) -> None:
+        k, operation = self.k, self.operation
+        with (
+            self.each_row(tile.first_row, tile.end_row) as row,
+            k.when(operation.row_start(row).equals(operation.row_start(row + 1))),
+            k.attempt(),
+        ):
+            operation.enter_row(row)
+
+
+class RegularTiles(RowTiles):
+    """Tiles are full. If the rows are empty, a tile has as many rows as it would have elements."""
+
+    def _divide(self, position: Val) -> Val:
+        width = self.operation.row_start(self.k.const(1)).max(1)
+        return (position.cast(Prim.U64) // width.cast(Prim.U64)).cast(Prim.I64)
+
+    def _boundary(self, number: Val) -> Values:
+        reach = number * self.shape.size
+        return self._divide(reach).min(self.operation.row_count), reach.min(self.operation.total)
+
+    def _locate(self, tile: Tile, find_rows: bool) -> tuple[list[Val], list[Val]]:
+        row, width = self._divide(tile.position), self.operation.row_start(self.k.const(1))
+        column = tile.position - row * width
+        heads, rows = [column.equals(0)], [row]
+        for _ in range(1, self.shape.items):
+            heads.append((column + 1).equals(width))
+            column = heads[-1].choose(self.k.const(0), column + 1)
+            rows.append(rows[-1] + heads[-1].cast(Prim.I64))
+        return heads, rows
+
+
+class RaggedTiles(RowTiles):
+    """The next parameter holds the boundaries that the merge-path search found."""
+
+    def __init__(self, name: str, op: SegOp, shape: Shape) -> None:
+        super().__init__(name, op, shape)
+        self._boundaries = self.k.memory_param("boundaries", Prim.I64, writable=False)
+
+    def _boundary(self, number: Val) -> Values:
+        k = self.k
+        boundary = Cells([k.const(0), k.const(0)])
+        with k.when(self.count > 1):
+            boundary.set(k.load_block(self._boundaries, number * 2, 2))
+        with k.otherwise():
+            boundary.set([number * self.operation.row_count, number * self.operation.total])
+        return boundary.get()
+
+    def _locate(self, tile: Tile, find_rows: bool) -> tuple[list[Val], list[Val]]:
+        """Each row that starts in the tile marks its first element with its number, from 1."""
+        k, operation, items = self.k, self.operation, self.shape.items
+        marks = k.shared("heads", Prim.U16, self.shape.size)
+        k.store_block(marks, self.first_item, [k.const(0, Prim.U16)] * items)
+        k.barrier()
+        base = tile.first_row - 1
+        with self.each_row(tile.first_row, (tile.end_row + 1).min(operation.row_count)) as row:
+            start, stop = operation.row_start(row), operation.row_start(row + 1)
+            with k.when((start >= tile.start) & (start < stop.min(tile.stop))):
+                k.store(marks, (start - tile.start).cast(Prim.I32), (row - base).cast(Prim.U16))
+        k.barrier()
+        own = k.load_block(marks, self.first_item, items)
+        heads = [mark.differs(0) for mark in own]
+        if not find_rows:
+            return heads, []
+        latest = reduce(Val.max, own).cast(Prim.U32)
+        (before,) = block_scan(k, primitive(k, Op.MAX, Prim.U32), [latest])
+        own[0] = before.max(own[0].cast(Prim.U32)).max(1)
+        return heads, [base + mark.cast(Prim.I64) for mark in own]
+
+
+class _Slot:
+    """Variables that carry an item's results out of the branch that computes them."""
+
+    def __init__(self, k: Builder, op: SegOp, padding: Values | None) -> None:
+        zeros = [k.const(0, value.prim) for value in op.action.values] if op.action else []
+        self._saved = Cells([k.const(0, save.value.prim) for save in op.saves])
+        self._values = Cells(padding or zeros)
+        self._keep, self._index = Cell(k.const(False, Prim.BOOL)), Cell(k.const(0))
+
+    def set(self, element: Element) -> None:
+        self._saved.set(element.saved)
+        self._values.set(element.values)
+        self._keep.set(element.keep)
+        self._index.set(element.index)
+
+    def get(self) -> Element:
+        return Element(self._saved.get(), self._values.get(), self._keep.get(), self._index.get())
+
+
+def total_combiner(k: Builder, operation: Operation, monoid: Monoid) -> Combiner:
+    """An operator that gives the neutral element where it fails, so that its thread goes on."""
+    plain = combiner(operation, monoid)
+    if not _has_check(monoid.operator.body.stmts):
+        return plain
+
+    def combine(left: Values, right: Values) -> list[Val]:
+        result = Cells(plain.neutral)
+        with k.attempt():
+            result.set(plain.combine(left, right))
+        return result.get()
+
+    return Combiner(combine, plain.neutral, plain.commutative)
+
+
+class Stage:
+    """A scan's values in shared memory, where the thread of any row can pick them up.
+
+    A barrier must come between a `pick` and the next tile's `put`, as there is in a block's scan.
+    """
+
+    def __init__(self, tiles: Tiles, prims: Sequence[Prim]) -> None:
+        self._tiles = tiles
+        # The first item's slot is aligned, and the slot before it holds what the tile starts with.
+        self._lead = tiles.shape.items
+        size = self._lead + tiles.shape.size
+        self._memories = [tiles.k.shared("stage", prim, size) for prim in prims]
+
+    def put(self, scanned: Sequence[Values]) -> None:
+        """Takes the result of a `tile_scan`. All threads must take part."""
+        tiles, k = self._tiles, self._tiles.k
+        with k.when(tiles.thread.equals(0)):
+            k.store_all(self._memories, self._lead - 1, scanned[0])
+        for memory, column in zip(self._memories, zip(*scanned[1:], strict=True), strict=True):
+            k.store_block(memory, tiles.first_item + self._lead, column)
+        k.barrier()
+
+    def pick(self, tile: Tile, stop: Val) -> list[Val]:
+        """The value of the scan just before a position."""
+        slot = (stop - tile.start).cast(Prim.I32) + (self._lead - 1)
+        return self._tiles.k.load_all(self._memories, slot)

@@ -1,0 +1,86 @@
+"""The host's side of a schedule: how many tiles and blocks a space takes, given its sizes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from dpc.flatten.segmented import Ragged, Regular, SegFilter, SegOp, SegRed, SegScan
+from dpc.gpu import merge_path
+from dpc.gpu.plan import Argument, Device, Routine, ceiling
+from dpc.gpu.shape import Shape
+from dpc.gpu.tiles import FlatTiles, RaggedTiles, RegularTiles, Tiles, checks_rows, row_variables
+from dpc.lang.core import Atom
+from dpc.lang.prims import Const
+
+MAX_BLOCKS = 2**31 - 1
+# Twice the 8 blocks of 256 threads that a multiprocessor can hold, so that the last wave is short.
+BLOCKS_PER_MULTIPROCESSOR = 16
+
+
+class Cut(NamedTuple):
+    tiles: int
+    args: tuple[Argument, ...]  # For the parameters that `Tiles` declares.
+
+    def runs(self, most_blocks: int) -> tuple[int, int]:
+        """A number of blocks, each with at least one tile, and the length of their runs."""
+        length = ceiling(self.tiles, most_blocks)
+        return ceiling(self.tiles, length), length
+
+
+class Tiling:
+    """An operation, with a shape for its tiles."""
+
+    def __init__(self, op: SegOp, shape: Shape) -> None:
+        self.op = op
+        self.shape = shape
+        action, rows = op.action, op.space.rows
+        self.segmented = (
+            rows is not None
+            and isinstance(action, SegRed | SegScan | SegFilter)
+            and action.segmented
+        )
+        self._rows = rows if self.segmented or op.per_row or row_variables(op) else None
+        self._visits_empty_rows = self.segmented or checks_rows(op)
+        self._slots = {var: slot for slot, var in enumerate(op.parameters)}
+
+    def argument(self, args: Sequence[Argument], atom: Atom) -> Any:
+        """The value that an atom has in one call."""
+        return atom.value if isinstance(atom, Const) else args[self._slots[atom]]
+
+    def start_kernel(self, name: str) -> Tiles:
+        match self._rows:
+            case Ragged():
+                return RaggedTiles(name, self.op, self.shape)
+            case Regular():
+                return RegularTiles(name, self.op, self.shape)
+            case None:
+                return FlatTiles(name, self.op, self.shape)
+
+    @property
+    def routines(self) -> list[Routine]:
+        return [merge_path.search(self.shape)] if isinstance(self._rows, Ragged) else []
+
+    def cut(self, device: Device, args: Sequence[Argument]) -> Cut:
+        """There is always a tile, since even an empty space has results to write."""
+        extent = self.argument(args, self.op.space.total)
+        match self._rows:
+            case Ragged(count, offsets):
+                rows = self.argument(args, offsets), self.argument(args, count)
+                tiles, boundaries = merge_path.find_boundaries(device, self.shape, *rows, extent)
+                return Cut(tiles, (*args, tiles, boundaries))
+            case Regular(count) if self._visits_empty_rows:
+                extent = max(extent, self.argument(args, count))
+        tiles = max(1, ceiling(extent, self.shape.size))
+        return Cut(tiles, (*args, tiles))
+
+
+class Schedule(ABC):
+    """The kernels that carry out an operation in tiles of one shape, and their launches."""
+
+    routines: list[Routine]
+
+    def __init__(self, tiling: Tiling) -> None:
+        self.tiling = tiling
+
+    @abstractmethod
+    def launch(self, device: Device, cut: Cut) -> None: ...

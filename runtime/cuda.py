@@ -1,0 +1,153 @@
+"""The `cuda` back end, on pycuda's driver API.
+
+It uses the first device's primary context and default stream, as CuPy and PyTorch do. Launches
+and copies to the device are queued, and the failure record is read only when the host waits.
+"""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pycuda import driver
+
+from dpc.flatten.segmented import SegOp
+from dpc.gpu.emitter import FAILURE_WORDS
+from dpc.gpu.kernel import Failure, Kernel, Memory
+from dpc.gpu.llvm_text import stored
+from dpc.gpu.nvptx import measures
+from dpc.gpu.plan import Launch
+from dpc.gpu.ptx import architecture, to_ptx
+from dpc.gpu.schedule import Plan
+from dpc.lang.errors import RunError
+from dpc.lang.prims import Prim, Scalar
+from dpc.runtime.backend import Backend, Buffer, Launcher
+from dpc.runtime.cuda_pool import Pool
+
+_CANNOT_FAIL = -1  # The number of every launch of a kernel that has no checks.
+
+
+class CudaBackend(Backend):
+    name = "cuda"
+
+    def __init__(self) -> None:
+        try:
+            driver.init()
+            device = driver.Device(0)
+            self.arch = architecture(*device.compute_capability())
+            self._context = device.retain_primary_context()
+        except driver.Error as error:
+            raise RunError(f"the cuda back end found no usable device: {error}") from error
+        self.multiprocessors: int = device.multiprocessor_count
+        self._lock = threading.RLock()
+        self._depth = 0
+        self._pool = Pool()
+        self._functions: dict[str, driver.Function] = {}
+        # What may go wrong in each launch since the last wait. Launch n is at n - 1.
+        self._unchecked: list[tuple[Failure, ...]] = []
+        with self.active():
+            self._record = self.zeros(Prim.I64, FAILURE_WORDS)
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        with self._lock:
+            if not self._depth:
+                self._context.push()
+            self._depth += 1
+            try:
+                yield
+            finally:
+                self._depth -= 1
+                if not self._depth:
+                    self._context.pop()
+
+    def allocate(self, prim: Prim, count: int) -> Buffer:
+        size = count * prim.size
+        lease = self._pool.lease(size)
+        if lease is None:
+            # An absurd size may come from the very thing that a queued check is about to report.
+            self.synchronize()
+            raise RunError(f"out of memory: cannot allocate {size} bytes on the GPU")
+        return Buffer(self, prim, count, lease.address, lease, writable=True)
+
+    def zeros(self, prim: Prim, count: int) -> Buffer:
+        buffer = self.allocate(prim, count)
+        driver.memset_d8_async(buffer.address, 0, count * prim.size)
+        return buffer
+
+    def upload(self, array: NDArray[Any]) -> Buffer:
+        buffer = self.allocate(Prim(array.dtype.name), len(array))
+        if len(array):
+            driver.memcpy_htod_async(buffer.address, array)
+        return buffer
+
+    def download(self, buffer: Buffer) -> NDArray[Any]:
+        return self._fetch(buffer.address, buffer.prim, buffer.count)
+
+    def read(self, buffer: Buffer, index: int) -> Scalar:
+        value: Scalar = self._fetch(
+            buffer.address + index * buffer.prim.size, buffer.prim, 1
+        ).item()
+        return value
+
+    def _fetch(self, address: int, prim: Prim, count: int) -> NDArray[Any]:
+        self._raise_failure()
+        return _to_host(address, prim, count)
+
+    def copy(self, buffer: Buffer) -> Buffer:
+        result = self.allocate(buffer.prim, buffer.count)
+        driver.memcpy_dtod_async(result.address, buffer.address, buffer.count * buffer.prim.size)
+        return result
+
+    def launcher(self, op: SegOp) -> Launcher:
+        return partial(Plan(op).launch, self)
+
+    def synchronize(self) -> None:
+        self._context.synchronize()
+        self._raise_failure()
+
+    def _raise_failure(self) -> None:
+        if not self._unchecked:
+            return
+        launch, site, *values = _to_host(self._record.address, Prim.I64, FAILURE_WORDS).tolist()
+        unchecked, self._unchecked = self._unchecked, []
+        if launch:
+            driver.memset_d8_async(self._record.address, 0, Prim.I64.size)
+            raise unchecked[launch - 1][site].error(values)
+
+    def load(self, kernel: Kernel) -> Launch:
+        function, measured = self._function(kernel), measures(kernel)
+        buffers = [at for at, param in enumerate(kernel.params) if isinstance(param, Memory)]
+        block, failures, record = (kernel.threads, 1, 1), kernel.failures, self._record.address
+
+        def launch(blocks: int, *args: Any) -> None:
+            values = [*args, *(args[at].count for at in measured), record, _CANNOT_FAIL]
+            for at in buffers:
+                values[at] = args[at].address
+            if failures:
+                self._unchecked.append(failures)
+                values[-1] = len(self._unchecked)
+            function.prepared_call((blocks, 1), block, *values)
+
+        return launch
+
+    def _function(self, kernel: Kernel) -> driver.Function:
+        """Modules stay loaded, since a queued launch may outlive its program."""
+        ptx = to_ptx(kernel, self.arch)
+        if ptx not in self._functions:
+            own = [
+                "P" if isinstance(p, Memory) else stored(p.prim).dtype.char for p in kernel.params
+            ]
+            function = driver.module_from_buffer(ptx.encode()).get_function(kernel.name)
+            self._functions[ptx] = function.prepare([*own, *"q" * len(measures(kernel)), "P", "q"])
+        return self._functions[ptx]
+
+
+def _to_host(address: int, prim: Prim, count: int) -> NDArray[Any]:
+    array = np.empty(count, prim.dtype)
+    if count:
+        driver.memcpy_dtoh(array, address)
+    return array
