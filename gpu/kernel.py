@@ -173,7 +173,10 @@ class Atomic:
 
 @dataclass(frozen=True, slots=True)
 class CompareSwap:
-    """Stores `value` if the element has the bits of `expected`, and gives whether it did."""
+    """Stores `value` if the element has the bits of `expected`, and gives whether it did.
+
+    On an element of under 4 bytes, it may also fail because another in the same word changed.
+    """
 
     target: Value
     memory: Memory

@@ -193,9 +193,26 @@ class _NvptxEmitter(Emitter):
                 update = f"atomicrmw {name} {at}, {self.scalar(value)} {order}, {align}"
                 self.values[target] = f.let(llvm_type(prim), update)
             case ir.CompareSwap(target, _, _, expected, value):
-                operands = f"{at}, {self._to_bits(expected)}, {self._to_bits(value)}"
-                pair = f.let(f"{{{bits}, i1}}", f"cmpxchg {operands} {order} monotonic, {align}")
+                old, new = self._to_bits(expected), self._to_bits(value)
+                if prim.size < 4:
+                    at, old, new = self._whole_word(at, old, new, order)
+                swap = f"cmpxchg {at}, {old}, {new} {order} monotonic"
+                pair = f.let(f"{{{old.type}, i1}}", swap)
                 self.values[target] = f.let("i1", f"extractvalue {pair}, 1")
+
+    def _whole_word(self, at: Typed, old: Typed, new: Typed, order: str) -> list[Typed]:
+        """Widens a swap to the word that it is in. LLVM would too, but by a load that races."""
+        f = self.f
+        excess = f.let("i32", f"and {f.convert('ptrtoint', at, 'i32')}, 3")
+        at = f.let(at.type, f"getelementptr i8, {at}, {f.let('i32', f'sub i32 0, {excess.name}')}")
+        word = f.let("i32", f"load atomic i32, {at} {order}, align 4")
+        shift = f.let("i32", f"mul {excess}, 8")
+
+        def placed(part: Typed) -> Typed:
+            return f.binary("shl", f.convert("zext", part, "i32"), shift)
+
+        rest = f.binary("xor", word, f.binary("and", word, placed(Typed(old.type, "-1"))))
+        return [at, f.binary("or", rest, placed(old)), f.binary("or", rest, placed(new))]
 
     def _attempt(self, body: ir.Code) -> None:
         f, end = self.f, self.f.fresh()

@@ -4,6 +4,7 @@ It uses the first device's primary context and default stream, as CuPy and PyTor
 and copies to the device are queued, and the failure record is read only when the host waits.
 """
 
+import atexit
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -41,6 +42,9 @@ class CudaBackend(Backend):
             self._context = device.retain_primary_context()
         except driver.Error as error:
             raise RunError(f"the cuda back end found no usable device: {error}") from error
+        # pycuda leaves the objects of a detached context alone. It would otherwise free them one by
+        # one as Python exits, with a warning for each that another thread made.
+        atexit.register(self._context.detach)
         self.multiprocessors: int = device.multiprocessor_count
         self._lock = threading.RLock()
         self._depth = 0

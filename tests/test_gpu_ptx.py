@@ -1,0 +1,96 @@
+"""PTX: what it contains, which needs no GPU, and what each primitive operation gives on one."""
+
+import ctypes
+import json
+import re
+from itertools import product
+
+import numpy as np
+import pytest
+from gpu_support import Operation, outputs_for, simple
+
+from dpc.flatten.segmented import SegRed
+from dpc.gpu.ptx import architecture, to_ptx
+from dpc.gpu.schedule import kernels
+from dpc.lang.errors import RunError
+from dpc.lang.evaluate import evaluate
+from dpc.lang.prims import LIBRARY_CALLS, Op, Prim, result_prim, well_typed
+from dpc.runtime.select import get_backend
+
+on_cuda = pytest.mark.parametrize("backend", ["cuda"], indirect=True)
+
+
+def row_sums():
+    o = Operation("ragged")
+    xs, x = o.element_of(Prim.F32)
+    return o.finish(SegRed(outputs_for(x), (x,), simple(Op.ADD, Prim.F32), segmented=True)), xs
+
+
+@pytest.mark.parametrize("capability", [(7, 0), (8, 7), (9, 0), (12, 1)])
+def test_row_sums_use_shuffles_and_16_byte_loads(capability):
+    arch = architecture(*capability)
+    wide = next(kernel for kernel in kernels(row_sums()[0].op) if kernel.name == "seg_red")
+    ptx = to_ptx(wide, arch)
+    assert f".target {arch}\n" in ptx
+    assert "shfl.sync.up" in ptx
+    assert len(re.findall(r"ld\.global\.nc\.(v4\.[bf]32|v2\.b64)", ptx)) >= 2
+    assert ".local" not in ptx
+
+
+def test_the_architecture_is_the_newest_that_the_device_runs():
+    assert [architecture(*c) for c in [(7, 2), (8, 7), (13, 0)]] == ["sm_70", "sm_86", "sm_120"]
+    with pytest.raises(RunError, match=r"compute capability 6\.1"):
+        architecture(6, 1)
+
+
+@on_cuda
+def test_row_sums_execute_their_16_byte_loads(backend):
+    driver = ctypes.CDLL("libcuda.so.1")
+    if not hasattr(driver, "ptxsim_stats_json"):
+        pytest.skip("only an emulator counts accesses")
+    driver.ptxsim_stats_json.restype = ctypes.c_char_p
+    (o, xs), device, lengths = row_sums(), get_backend(backend), [101, 0, 3, 997] * 50
+    with device.active():
+        driver.ptxsim_stats_reset()
+        assert o.run(device, lengths, {xs: np.ones(sum(lengths))})[0].tolist() == lengths
+    counted = json.loads(driver.ptxsim_stats_json())["total"]
+    assert counted["global_bytes_16_wide"] >= 0.99 * 4 * sum(lengths)
+    assert counted["shuffles"] > 0
+
+
+def edge_values(prim):
+    if prim is Prim.BOOL:
+        return np.array([False, True])
+    if prim.is_float:
+        tiny = np.finfo(prim.dtype).smallest_subnormal
+        return np.array([0, 1, -1, 0.5, -2.5, 300.25, -7e9, 2e19, tiny, np.inf, np.nan], prim.dtype)
+    limits = np.iinfo(prim.dtype)
+    small = np.array([0, 1, -1, 2, 7, -7, 31, 65]).astype(prim.dtype)
+    return np.concatenate([small, np.array([limits.min, limits.max], prim.dtype)])
+
+
+@on_cuda
+@pytest.mark.parametrize("prim", Prim)
+def test_each_operation_gives_what_the_reference_does(backend, prim):
+    o, device = Operation("flat"), get_backend(backend)
+    (xs, x), (ys, y), (ns, n) = o.element_of(prim), o.element_of(prim), o.element_of(Prim.I32)
+    cases = [(Op.LDEXP, (x, n), prim), *((Op.CAST, (x,), to) for to in Prim)]
+    cases += [(Op.BITCAST, (x,), to) for to in Prim if Prim.BOOL not in (prim, to)]
+    for op, args in product(Op, [(x,), (x, y), (x, y, x)]):
+        if op not in (Op.SELECT, Op.CAST, Op.BITCAST):
+            cases.append((op, args, result_prim(op, (prim,))))
+    cases = [c for c in cases if well_typed(c[0], tuple(arg.prim for arg in c[1]), c[2])]
+    o.finish(saves=[o.per_element.apply(op, *args, to=to) for op, args, to in cases])
+    left, right = (grid.ravel() for grid in np.meshgrid(edge_values(prim), edge_values(prim)))
+    data = {x: left, y: right, n: np.arange(len(left), dtype=np.int32) - 60}
+    with device.active():
+        results = o.run(device, [len(left)], {xs: left, ys: right, ns: data[n]})
+    for (op, args, to), found in zip(cases, results, strict=True):
+        expected = evaluate(op, to, *(data[arg] for arg in args))
+        if to.is_float and (op in LIBRARY_CALLS or op is Op.POW):
+            limits = np.finfo(to.dtype)
+            np.testing.assert_allclose(
+                found, expected, 16 * limits.eps, limits.tiny, err_msg=str(op)
+            )
+        else:
+            np.testing.assert_array_equal(found, expected, err_msg=f"{op} to {to}")
