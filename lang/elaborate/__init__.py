@@ -1,0 +1,1 @@
+"""From the typed tree to the core IR, by partial evaluation."""

@@ -1,0 +1,154 @@
+"""Applies functions: by inlining, or by calling a specialisation if one is recursive or huge."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
+
+from dpc.lang import core, traverse
+from dpc.lang.elaborate import arrays
+from dpc.lang.elaborate.builder import Builder
+from dpc.lang.elaborate.frames import Closure, Frame, Known, Native
+from dpc.lang.elaborate.patterns import Patterns, UnknownSize
+from dpc.lang.elaborate.values import (
+    Layout,
+    Value,
+    as_record,
+    functions_in,
+    layout_of,
+    leaf_types,
+    leaves_of,
+    tuple_of,
+    without_sizes,
+)
+from dpc.lang.errors import CompileError
+from dpc.lang.types import terms, typed
+
+# A function that took more work than this to inline is called from then on, so that functions
+# which each call the one before twice do not grow exponentially. No example comes near it.
+INLINE_LIMIT = 5_000
+# Specialisations of one function within itself. More mean a new function argument at every call.
+MAX_SPECIALISATIONS = 12
+
+
+@dataclass(eq=False)
+class Specialisation:
+    name: str
+    result: Layout
+    captured: list[core.Var] = field(default_factory=list)  # Passed after the arguments.
+    function: core.Function | None = None  # None while it is being elaborated.
+
+
+class Calls(Patterns):
+    def __init__(self, b: Builder) -> None:
+        super().__init__(b)
+        self.specialisations: list[tuple[Hashable, Specialisation]] = []
+        self._latest: dict[Hashable, Specialisation] = {}
+        self._unfinished: list[typed.Definition] = []
+        self._huge: set[typed.Definition] = set()
+
+    def apply(self, function: Value, args: Sequence[Value]) -> Value:
+        while args:
+            assert isinstance(function, Closure | Native)
+            arity = function.arity if isinstance(function, Native) else len(function.code.params)
+            given = [*function.args, *args]
+            if len(given) < arity:
+                return replace(function, args=tuple(given))
+            taken, args = given[:arity], given[arity:]
+            if isinstance(function, Native):
+                function = function.run(taken)
+            else:
+                function = self._saturated(function, taken)
+        return function
+
+    def enter(self, closure: Closure, args: Sequence[Value], at_call: bool = True) -> Frame:
+        frame = Frame(closure.frame)
+        self.bind_all(closure.code.sizes, closure.code.params, args, frame, at_call)
+        return frame
+
+    def _saturated(self, closure: Closure, args: list[Value]) -> Value:
+        b, definition = self.b, closure.definition
+        b.spend()
+        if definition and (definition.recursive or definition in self._huge):
+            return self._call(definition, closure, args)
+        before = b.work
+        result = self.eval(closure.code.body, self.enter(closure, args))
+        if definition and closure.code.span and b.work - before > INLINE_LIMIT:
+            is_first_order = not functions_in(layout_of(tuple_of(result, *args)))
+            params = definition.scheme.params
+            if is_first_order and all(p.observed for p in params if isinstance(p, terms.SizeVar)):
+                self._huge.add(definition)
+        return result
+
+    def _call(self, definition: typed.Definition, closure: Closure, args: list[Value]) -> Value:
+        b = self.b
+        frame = self.enter(closure, args)
+        sizes = self._hinted_sizes(closure, frame)
+        types = {
+            param: without_sizes(self.layout(param, frame, with_sizes=False))
+            for param in definition.scheme.params
+            if isinstance(param, terms.TypeVar)
+        }
+        passed = tuple_of(*args, *sizes.values())
+        params = without_sizes(layout_of(passed))
+        type_key = [leaf_types(layout) for layout in types.values()]
+        key = (definition, b.unsafe, leaf_types(params), *functions_in(params), *type_key, *sizes)
+        known = self._latest.get(key)
+        if known is None or not all(map(b.in_scope, known.captured)):
+            inner = Frame()
+            inner.bindings.update({param: Known(layout) for param, layout in types.items()})
+            known = self._specialise(key, replace(closure, frame=inner), params, list(sizes))
+        result = b.value(core.Call(known.name, (*leaves_of(passed), *known.captured)), known.result)
+        if isinstance(body := closure.code.body, typed.Conform):
+            with b.safety(unsafe=True):  # The function has checked the sizes of its result itself.
+                return self.conform(body.written, result, frame)
+        return result
+
+    def _hinted_sizes(self, closure: Closure, frame: Frame) -> dict[terms.Symbol, Value]:
+        """The size parameters that only the caller's types tell. They are passed as arguments."""
+        sizes = {}
+        for size in closure.code.sizes:
+            if size not in frame.bindings:
+                try:
+                    sizes[size] = self.size(size, frame)
+                except UnknownSize:
+                    continue
+        return sizes
+
+    def _specialise(
+        self, key: Hashable, closure: Closure, params: Layout, sizes: list[terms.Symbol]
+    ) -> Specialisation:
+        """Elaborates a function until its result's layout and its captured variables settle."""
+        b, definition, arity = self.b, closure.definition, len(closure.code.params)
+        assert definition is not None
+        if self._unfinished.count(definition) >= MAX_SPECIALISATIONS:
+            problem = f"a recursive call of `{definition.name}` must pass on its function arguments"
+            raise CompileError(f"{problem} unchanged", b.span)
+        result_type = definition.scheme.type
+        for _ in range(arity):
+            arrow = terms.resolve(result_type)
+            assert isinstance(arrow, terms.Arrow)
+            result_type = arrow.result
+        result = self.layout(result_type, closure.frame, with_sizes=False)
+        arrays.require_data(b, result, "the result of a recursive function")
+        own = Specialisation(f"{definition.name}.{len(self.specialisations)}", result)
+        self.specialisations.append((key, own))
+        count = len(self.specialisations)
+        self._unfinished.append(definition)
+        while own.function is None:
+            # Those made in an earlier round may call this one in a way that no longer holds.
+            del self.specialisations[count:]
+            self._latest = dict(self.specialisations)
+            with b.block() as block:
+                values = list(as_record(b.parameters("arg", params)).values())
+                closure.frame.bindings.update(zip(sizes, values[arity:], strict=True))
+                value = self.eval(closure.code.body, self.enter(closure, values[:arity], False))
+                result = without_sizes(arrays.join(b, own.result, layout_of(value)))
+                body = block.body(leaves_of(arrays.coerce(b, value, result)))
+            free = traverse.free_in(body, [*block.params, *own.captured])
+            is_settled = not free and leaf_types(result) == leaf_types(own.result)
+            own.result = result
+            own.captured += free
+            if is_settled or not definition.recursive:
+                code = core.Lambda((*block.params, *own.captured), body)
+                own.function = core.Function(code, leaf_types(result))
+        self._unfinished.pop()
+        return own

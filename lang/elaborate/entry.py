@@ -1,0 +1,136 @@
+"""Entry points: their signatures, and the core programs that they elaborate to."""
+
+from dataclasses import replace
+
+from dpc.lang import core
+from dpc.lang.elaborate import arrays
+from dpc.lang.elaborate.builder import Builder
+from dpc.lang.elaborate.evaluator import Evaluator
+from dpc.lang.elaborate.frames import Closure, Frame
+from dpc.lang.elaborate.values import FILLER, Layout, Rows, Value, layout_of, leaves_of
+from dpc.lang.errors import CompileError, Span
+from dpc.lang.prims import Prim
+from dpc.lang.signature import ArrayOf, Parameter, RecordOf, Signature, ValueType, leaves
+from dpc.lang.syntax.literals import NO_F16
+from dpc.lang.types import terms, typed
+from dpc.lang.types.terms import ANY, RAGGED, Type, resolve, solved
+
+
+class Entry:
+    def __init__(self, definition: typed.Definition) -> None:
+        """Raises an error if no caller could use the definition."""
+        self._definition = definition
+        self._domains: list[Type] = []
+        self._names: list[str | None] = []
+        type = definition.scheme.type
+        while isinstance(arrow := resolve(type, reveal=True), terms.Arrow):
+            self._domains.append(arrow.domain)
+            self._names.append(arrow.param and arrow.param.name)
+            type = arrow.result
+        self._result = type
+        name, span = definition.name, definition.span
+        for part in (*self._domains, type):
+            if terms.holds_function(part):
+                raise CompileError(f"the entry point `{name}` cannot take or give a function", span)
+            if any(isinstance(var, terms.TypeVar) for var in terms.free_variables(part)):
+                hint = "annotate the types of its parameters and result"
+                raise CompileError(f"the entry point `{name}` cannot be polymorphic", span, hint)
+
+    def signature(self) -> Signature:
+        declared = self._signature(None)
+        # Where the type leaves it open, only elaboration tells whether the result is ragged.
+        if any(axis.ragged for _, axes in leaves(declared.result) for axis in axes):
+            return self.elaborate().signature
+        return declared
+
+    def elaborate(self) -> core.Program:
+        definition = self._definition
+        b = Builder(definition.span)
+        evaluator = Evaluator(b)
+        with b.block() as block:
+            params = self._signature(None).params
+            args = [b.parameters(param.name, _layout(param.type)) for param in params]
+            function = evaluator.eval(typed.Variable(None, definition, {}), Frame())
+            checks = []
+            if isinstance(function, Closure) and len(args) >= len(function.code.params) > 0:
+                taken = [*function.args, *args][: len(function.code.params)]
+                evaluator.enter(function, taken, at_call=False)
+                checks = [stmt for stmt in block.stmts if isinstance(stmt.exp, core.Check)]
+            result: Value = evaluator.apply(function, args)
+            signature = self._signature(layout_of(result))
+            first, *others = leaves_of(arrays.coerce(b, result, _layout(signature.result)))
+            # A result depends on the checks of the arguments, so that even unused ones are checked.
+            for stmt in checks:
+                assert isinstance(stmt.exp, core.Check)
+                b.span = stmt.span
+                (first,) = b.emit(replace(stmt.exp, values=(first,)), [core.type_of(first)])
+        block.stmts[:0] = b.prologue.stmts
+        functions = {s.name: s.function for _, s in evaluator.specialisations if s.function}
+        return core.Program(signature, block.code([first, *others]), functions)
+
+    def _signature(self, result: Layout | None) -> Signature:
+        definition = self._definition
+        assert definition.code is not None
+        params = []
+        for position, domain in enumerate(self._domains):
+            name, span = self._names[position], definition.span
+            for pattern in definition.code.params[position : position + 1]:
+                variable = typed.bare(pattern)
+                name = variable.symbol.name if isinstance(variable, typed.Bind) else None
+                span = (isinstance(pattern, typed.Annotated) and pattern.span) or span
+            type = self._value_type(domain, span, is_result=False)
+            params.append(Parameter(name if name and name != "_" else f"_{position}", type, span))
+        type = self._value_type(self._result, definition.span, True, result)
+        return Signature(definition.name, tuple(params), type, definition.span)
+
+    def _value_type(
+        self,
+        type: Type,
+        span: Span,
+        is_result: bool,
+        layout: Layout | None = None,
+        inner: bool = False,
+    ) -> ValueType:
+        """With no layout, a result is ragged wherever it might be."""
+        match target := resolve(type, reveal=True):
+            case Prim():
+                return target
+            case terms.Array(size, element):
+                own, row = layout if isinstance(layout, Rows) else (RAGGED, None)
+                if is_result:
+                    ragged = own is RAGGED and not self._is_fixed(size)
+                else:
+                    ragged = solved(size) is RAGGED
+                return ArrayOf(
+                    self._value_type(element, span, is_result, row, True), inner and ragged
+                )
+            case terms.Record(fields):
+                parts = layout if isinstance(layout, dict) else {}
+                return RecordOf(
+                    tuple(
+                        (k, self._value_type(fields[k], span, is_result, parts.get(k), inner))
+                        for k in terms.in_order(fields)
+                    )
+                )
+            case terms.Sum():
+                raise CompileError("sum types in entry points are not supported", span)
+            case _:
+                raise CompileError(NO_F16, span)
+
+    def _is_fixed(self, size: terms.Size) -> bool:
+        """Whether the arguments determine a size, so that all rows must have it."""
+        given = [var for domain in self._domains for var in terms.free_variables(domain)]
+        return solved(size) not in (ANY, RAGGED) and all(
+            isinstance(var, terms.Symbol) or (var in given and not var.per_row)
+            for var in terms.variables_of(size)
+        )
+
+
+def _layout(type: ValueType) -> Layout:
+    match type:
+        case Prim():
+            return type
+        case ArrayOf(element, ragged):
+            return Rows(RAGGED if ragged else ANY, _layout(element))
+        case RecordOf(fields):
+            return {label: _layout(field) for label, field in fields} or {FILLER: Prim.BOOL}

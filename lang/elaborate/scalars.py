@@ -1,0 +1,141 @@
+"""The built-in operators, and the operations behind the numeric modules."""
+
+import math
+
+import numpy as np
+
+from dpc.lang import core
+from dpc.lang.core import Atom
+from dpc.lang.elaborate import arrays, control
+from dpc.lang.elaborate.builder import Builder
+from dpc.lang.elaborate.values import (
+    FILLER,
+    TAG,
+    TAG_TYPE,
+    Array,
+    Value,
+    as_array,
+    as_atom,
+    as_record,
+)
+from dpc.lang.prims import FALSE, TRUE, Const, Op, Prim, Scalar
+from dpc.lang.syntax.expressions import PREFIX
+
+_SYMBOLS = {
+    "+": Op.ADD,
+    "-": Op.SUB,
+    "*": Op.MUL,
+    "/": Op.DIV,
+    "%": Op.MOD,
+    "//": Op.QUOT,
+    "%%": Op.REM,
+    "**": Op.POW,
+    "&": Op.AND,
+    "|": Op.OR,
+    "^": Op.XOR,
+    "&&": Op.AND,
+    "||": Op.OR,
+    "<<": Op.SHL,
+    ">>": Op.SHR,
+    "<": Op.LT,
+    "<=": Op.LE,
+    PREFIX["-"]: Op.NEG,
+    PREFIX["!"]: Op.NOT,
+}
+
+
+def constant(value: Scalar, prim: Prim) -> Const:
+    return Const(float(np.float32(value)) if prim is Prim.F32 else value, prim)
+
+
+def _signed(prim: Prim, signed: bool) -> Prim:
+    return Prim[f"{'I' if signed else 'U'}{8 * prim.size}"]
+
+
+def operate(b: Builder, name: str, args: list[Value], result: Prim) -> Atom:
+    """An operator, or an intrinsic: one of those below, or else a core operation, unchecked."""
+    if name in ("==", "!="):
+        return _compare(b, args[0], args[1], Op.EQ if name == "==" else Op.NE)
+    atoms = [as_atom(arg) for arg in args]
+    match name:
+        case ">" | ">=":
+            return b.apply(Op.LT if name == ">" else Op.LE, atoms[1], atoms[0])
+        case ">>>" | "shift_in_sign":
+            carrier = _signed(result, name != ">>>")
+            return b.cast(b.apply(Op.SHR, *(b.cast(atom, carrier) for atom in atoms)), result)
+        case "convert":
+            source = atoms[0].prim
+            # Conversion to an unsigned type extends with zeros, whatever the source.
+            widens_unsigned = source.is_integer and result.is_integer and not result.is_signed
+            return b.cast(
+                b.cast(atoms[0], _signed(source, False) if widens_unsigned else source), result
+            )
+        case "bitcast":
+            return b.cast(atoms[0], result, Op.BITCAST)
+        case "highest" | "lowest" | "nan" | "epsilon":
+            return constant(_limit(name, result), result)
+        case "width":
+            return Const(8 * atoms[0].prim.size, result)
+        case _ if name in _SYMBOLS:
+            return b.apply(_SYMBOLS[name], *atoms[:-1], _checked(b, _SYMBOLS[name], atoms[-1]))
+        case _:
+            return b.apply(Op[name.upper()], *atoms)
+
+
+def _limit(name: str, prim: Prim) -> Scalar:
+    if prim.is_integer:
+        return int(np.iinfo(prim.dtype).max if name == "highest" else np.iinfo(prim.dtype).min)
+    if name == "epsilon":
+        return float(np.finfo(prim.dtype).eps)
+    return {"highest": math.inf, "lowest": -math.inf, "nan": math.nan}[name]
+
+
+def _checked(b: Builder, op: Op, operand: Atom) -> Atom:
+    """The right operand of an operator, which may be a divisor or an exponent."""
+    zero = Const(0, operand.prim)
+    if operand.prim.is_integer and op in (Op.DIV, Op.MOD, Op.QUOT, Op.REM):
+        return b.check([operand], lambda: b.apply(Op.NE, operand, zero), ("division by zero",))[0]
+    if operand.prim.is_signed and op is Op.POW:
+        message = ("an integer cannot be raised to the negative power ", operand)
+        return b.check([operand], lambda: b.apply(Op.LE, zero, operand), message)[0]
+    return operand
+
+
+def _compare(b: Builder, left: Value, right: Value, op: Op) -> Atom:
+    if isinstance(left, dict | Array):
+        same = _equal(b, left, right)
+        return same if op is Op.EQ else b.apply(Op.NOT, same)
+    return b.apply(op, as_atom(left), as_atom(right))
+
+
+def _equal(b: Builder, left: Value, right: Value) -> Atom:
+    if isinstance(left, Array):
+        return _equal_arrays(b, left, as_array(right))
+    if not isinstance(left, dict):
+        return b.apply(Op.EQ, as_atom(left), as_atom(right))
+    conditions = []
+    for label, field in left.items():
+        same = TRUE if label == FILLER else _equal(b, field, as_record(right)[label])
+        if label.startswith(TAG) and label != TAG:
+            tag = Const(int(label.removeprefix(TAG)), TAG_TYPE)
+            same = b.apply(Op.OR, b.apply(Op.NE, as_atom(left[TAG]), tag), same)
+        conditions.append(same)
+    return b.all(*conditions)
+
+
+def _equal_arrays(b: Builder, left: Array, right: Array) -> Atom:
+    def rows_equal() -> Value:
+        code = arrays.element_code(
+            b, lambda i: _equal(b, arrays.row(b, left, i), arrays.row(b, right, i))
+        )
+        return b.value(core.Reduce(left.size, code, monoid(b, Op.AND, TRUE)), Prim.BOOL)
+
+    same_size = b.sizes.same(left.size, right.size)
+    condition = TRUE if same_size else b.apply(Op.EQ, left.size, right.size)
+    return as_atom(control.branch(b, condition, rows_equal, lambda: FALSE))
+
+
+def monoid(b: Builder, op: Op, neutral: Const) -> core.Monoid:
+    with b.block() as block:
+        result = b.apply(op, *(b.parameter(name, core.Type(neutral.prim)) for name in "ab"))
+    return core.Monoid(block.code([result]), (neutral,), commutative=True)

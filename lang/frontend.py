@@ -1,0 +1,75 @@
+"""The front end: from source text to a core program for each entry point."""
+
+import sys
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from dpc.lang import core
+from dpc.lang.elaborate.entry import Entry
+from dpc.lang.errors import CompileError, Source, Span
+from dpc.lang.signature import Signature
+from dpc.lang.types.imports import Importer
+from dpc.lang.types.typed import Definition
+
+# Python frames, which take no C stack. A pair of parentheses takes about 25 of them to parse.
+_RECURSION_LIMIT = 30_000
+_LOCK = threading.RLock()  # The recursion limit belongs to all threads.
+
+
+@contextmanager
+def _deep_recursion(source: Source) -> Iterator[None]:
+    with _LOCK:
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
+        try:
+            yield
+        except RecursionError:
+            hint = "name some of its parts with `let` or `def`"
+            raise CompileError(
+                "the program is nested too deeply", Span(source, 0, 0), hint
+            ) from None
+        finally:
+            sys.setrecursionlimit(limit)
+
+
+class _Signatures(Mapping[str, Signature]):
+    """Each is worked out when it is asked for, since that can take an elaboration."""
+
+    def __init__(self, source: Source, entries: Mapping[str, Entry]) -> None:
+        self._source = source
+        self._entries = entries
+
+    def __getitem__(self, name: str) -> Signature:
+        with _deep_recursion(self._source):
+            return self._entries[name].signature()
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._entries
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+
+class CheckedProgram:
+    def __init__(self, sources: tuple[Source, ...], entries: Mapping[str, Entry]) -> None:
+        self.sources = sources  # The program, then each file of the user's that it imports.
+        self.entries: Mapping[str, Signature] = _Signatures(sources[0], entries)
+        self._entries = entries
+
+    def elaborate(self, entry: str) -> core.Program:
+        with _deep_recursion(self.sources[0]):
+            return self._entries[entry].elaborate()
+
+
+def load(source: Source) -> CheckedProgram:
+    """Parses and type-checks a program. Imports are found beside `source.path`."""
+    with _deep_recursion(source):
+        importer = Importer()
+        definitions: dict[str, Definition] = {}
+        importer.check(source, definitions)
+        entries = {name: Entry(definition) for name, definition in definitions.items()}
+        return CheckedProgram(tuple(importer.sources), entries)

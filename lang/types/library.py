@@ -1,0 +1,110 @@
+"""The prelude and the built-in libraries, whose declarations are checked only when they are used.
+
+A library file is indexed, not parsed: each declaration starts a line, and sees those before it.
+"""
+
+import os
+import re
+from functools import cache, partial
+
+from dpc.lang.errors import CompileError, Source, Span
+from dpc.lang.prims import Prim
+from dpc.lang.syntax import tree
+from dpc.lang.syntax.literals import NO_F16
+from dpc.lang.syntax.parser import parse_declaration
+from dpc.lang.types.expressions import INTRINSICS, OPERATORS
+from dpc.lang.types.modules import ModuleChecker
+from dpc.lang.types.scope import Builtin, Lazy, Meaning, Module, Space, suggestion
+from dpc.lang.types.terms import Constructor
+
+_FOLDER = os.path.join(os.path.dirname(os.path.dirname(__file__)), "library")
+_DECLARATION = re.compile(
+    r"^(?:#\[.*\]\s+)?(local )?(def|module type|module|type)[~^]? \(?([^\s():]+)", re.MULTILINE
+)
+_SPACES = {"type": Space.TYPE, "module type": Space.SIGNATURE}
+_DIFFERENTIATION = "jvp jvp2 vjp vjp2 jmp jmp2 mjp mjp2 with_vjp with_vjp_tape"
+
+_parse = cache(parse_declaration)
+
+
+@cache
+def _source(name: str) -> Source:
+    path = os.path.join(_FOLDER, f"{name}.dp")
+    with open(path, encoding="utf-8") as file:
+        return Source(path, file.read())
+
+
+def _unsupported(problem: str) -> Lazy:
+    def refuse(use: Span) -> Meaning:
+        raise CompileError(problem, use)
+
+    return Lazy(refuse)
+
+
+class Library:
+    def __init__(self) -> None:
+        self._checker = ModuleChecker(self.load, in_library=True)
+        self._loaded: dict[str, Module] = {}
+        self.prelude = prelude = Module()
+        members = prelude.members
+        for name in OPERATORS:
+            members[Space.TERM, name] = Builtin(name)
+        for name in _DIFFERENTIATION.split():
+            members[Space.TERM, name] = _unsupported("automatic differentiation is not supported")
+        # The type exists so that modules can convert from it, but it has no values.
+        members[Space.TYPE, "f16"] = Constructor("f16", ())
+        members[Space.TERM, "f16"] = _unsupported(NO_F16)
+        for prim in Prim:
+            members[Space.TYPE, str(prim)] = Constructor(str(prim), (), prim)
+            members[Space.TERM, str(prim)] = Lazy(partial(self._numeric, prim))
+        files = ("functions", "arrays", "parallel", "module_types")
+        members.update(self._index([f"prelude/{file}" for file in files], prelude).members)
+
+    def load(self, exp: tree.Import) -> Module:
+        if exp.name.startswith("/prelude/"):
+            return self.prelude
+        names = [file.removesuffix(".dp") for file in os.listdir(_FOLDER) if file.endswith(".dp")]
+        if exp.name not in names:
+            problem = f"cannot find `{exp.name}.dp` or `{exp.name}.fut` to import"
+            raise CompileError(problem, exp.span, suggestion(exp.name, names))
+        if exp.name not in self._loaded:
+            self._loaded[exp.name] = self._index([exp.name], self.prelude)
+        return self._loaded[exp.name]
+
+    def _numeric(self, prim: Prim, _use: Span) -> Module:
+        """The module of a primitive type: the files for its kind, with `t` standing for it."""
+        files = ["floats", "numbers"] if prim.is_float else ["integers", "numbers"]
+        scope = Module(self.prelude)
+        scope.members[Space.TYPE, "t"] = Constructor(str(prim), (), prim)
+        if prim.is_float:
+            bits = Prim.U32 if prim is Prim.F32 else Prim.U64
+            scope.members[Space.TYPE, "int_t"] = Constructor(str(bits), (), bits)
+        files = [*(files if prim is not Prim.BOOL else ()), "conversions"]
+        module = self._index([f"prelude/{file}" for file in files], scope)
+        module.members.update(scope.members)
+        return module
+
+    def _index(self, files: list[str], outer: Module) -> Module:
+        exported = Module()
+        for source in map(_source, files):
+            scope = Module(outer)
+            scope.members[Space.TERM, "intrinsics"] = INTRINSICS
+            for found in _DECLARATION.finditer(source.text):
+                is_local, keyword, name = found.groups()
+                key = (_SPACES.get(keyword, Space.TERM), name)
+                meaning = self._lazy(source, found.start(), scope)
+                scope = Module(scope)
+                scope.members[key] = meaning
+                if not is_local:
+                    exported.members[key] = meaning
+        return exported
+
+    def _lazy(self, source: Source, start: int, scope: Module) -> Lazy:
+        def check(_use: Span) -> Meaning:
+            declaration = _parse(source, start)
+            while isinstance(declaration, tree.Local):
+                declaration = declaration.declaration
+            assert not isinstance(declaration, tree.Open)
+            return self._checker.binding(declaration, scope)
+
+        return Lazy(check)

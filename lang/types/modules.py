@@ -1,0 +1,171 @@
+"""Checks declarations, modules and module types.
+
+A parametric module is checked once against its parameter's module type, for errors, and again for
+each module that it is applied to. Every use of a name then has one definition, and modules vanish.
+"""
+
+from collections.abc import Callable
+from typing import assert_never
+
+from dpc.lang.errors import CompileError
+from dpc.lang.syntax import tree
+from dpc.lang.types import matching, terms, typed
+from dpc.lang.types.expressions import Checker
+from dpc.lang.types.scope import Functor, Meaning, Module, Signature, Space, as_module
+
+Binding = tree.Definition | tree.TypeBinding | tree.ModuleBinding | tree.SignatureBinding
+
+
+class ModuleChecker:
+    """Checks the declarations of one file."""
+
+    def __init__(self, load: Callable[[tree.Import], Module], in_library: bool) -> None:
+        self._load = load
+        self._in_library = in_library
+
+    def structure(
+        self, exp: tree.Structure, outer: Module, entries: dict[str, typed.Definition] | None = None
+    ) -> Module:
+        """The names that it exports. Its entry points are added to `entries`, if that is given."""
+        scope, exported = Module(outer), Module()
+        defined: dict[tuple[Space, str], tree.Name] = {}
+        for declaration in exp.declarations:
+            is_local = isinstance(declaration, tree.Local)
+            while isinstance(declaration, tree.Local):
+                declaration = declaration.declaration
+            if isinstance(declaration, tree.Open):
+                module = self.module(declaration.module, scope)
+                members = as_module(module, declaration.module.span).members
+            else:
+                name = declaration.name
+                key = (space_of(declaration), name.text)
+                if not is_local and (first := defined.setdefault(key, name)) is not name:
+                    problem = f"`{name.text}` is already defined, on line {first.span.line}"
+                    raise CompileError(problem, name.span)
+                is_entry = entries is not None and _is_entry(declaration)
+                meaning = self.binding(declaration, scope, is_entry)
+                members = {key: meaning}
+                if entries is not None and is_entry and isinstance(meaning, typed.Definition):
+                    entries[name.text] = meaning
+            scope.members.update(members)
+            if not is_local:
+                exported.members.update(members)
+        return exported
+
+    def binding(self, binding: Binding, scope: Module, is_entry: bool = False) -> Meaning:
+        match binding:
+            case tree.Definition():
+                return Checker(scope, self._in_library, is_entry).definition(binding)
+            case tree.TypeBinding(name, _, definition):
+                if definition is None:
+                    raise CompileError(f"the type `{name.text}` needs a definition", name.span)
+                return Checker(scope, self._in_library).type_binding(binding)
+            case tree.ModuleBinding():
+                return self.module(binding.module, scope)
+            case tree.SignatureBinding():
+                signature = self.signature(binding.signature, scope)
+                if not self._in_library:
+                    signature.instantiate()
+                return signature
+            case _:
+                assert_never(binding)
+
+    def module(self, exp: tree.ModuleExp, scope: Module) -> Module | Functor:
+        match exp:
+            case tree.Reference(span, path):
+                found = scope.lookup(Space.TERM, path)
+                return found if isinstance(found, Functor) else as_module(found, span)
+            case tree.Structure():
+                return self.structure(exp, scope)
+            case tree.Import():
+                return self._load(exp)
+            case tree.Functor(_, param, body):
+                functor = self._functor(param, scope, lambda inner: self.module(body, inner))
+                functor.apply(functor.param.instantiate())
+                return functor
+            case tree.ModuleApply(_, head, argument):
+                applied = self.module(head, scope)
+                if not isinstance(applied, Functor):
+                    raise CompileError("this module takes no argument", head.span)
+                return matching.apply(applied, self.module(argument, scope), argument.span)
+            case tree.ModuleAscribe(span, module, signature):
+                actual = self.module(module, scope)
+                return matching.match(actual, self.signature(signature, scope), span, opaque=True)
+            case _:
+                assert_never(exp)
+
+    def _functor(
+        self, param: tree.ModuleSpec, scope: Module, body: Callable[[Module], Module | Functor]
+    ) -> Functor:
+        scope = scope.snapshot()
+
+        def apply(argument: Module | Functor) -> Module | Functor:
+            inner = Module(scope)
+            inner.members[Space.TERM, param.name.text] = argument
+            return body(inner)
+
+        return Functor(self.signature(param.signature, scope), apply)
+
+    def signature(self, exp: tree.SignatureExp, scope: Module) -> Signature:
+        scope = scope.snapshot()
+        return Signature(lambda: self._instance(exp, scope))
+
+    def _instance(self, exp: tree.SignatureExp, scope: Module) -> Module | Functor:
+        match exp:
+            case tree.Reference(_, path):
+                signature = scope.lookup(Space.SIGNATURE, path)
+                assert isinstance(signature, Signature)
+                return signature.instantiate()
+            case tree.Specs():
+                return self._specs(exp, scope)
+            case tree.Refinement(span, signature, path, binding):
+                module = as_module(self._instance(signature, scope), span)
+                abstract = module.lookup(Space.TYPE, path)
+                assert isinstance(abstract, terms.Constructor)
+                if abstract.definition is not None:
+                    raise CompileError(f"the type `{abstract.name}` is not abstract", span)
+                given = Checker(scope, self._in_library).type_binding(binding)
+                matching.require_same_parameters(given, abstract, span)
+                abstract.definition = terms.Named(given, abstract.params)
+                return module
+            case tree.FunctorSignature(_, param, result):
+                functor = self._functor(param, scope, lambda inner: self._instance(result, inner))
+                functor.apply(functor.param.instantiate())
+                return functor
+            case _:
+                assert_never(exp)
+
+    def _specs(self, exp: tree.Specs, outer: Module) -> Module:
+        scope = Module(outer)
+        for spec in exp.specs:
+            checker = Checker(scope, self._in_library)
+            match spec:
+                case tree.TypeBinding(name):
+                    scope.members[Space.TYPE, name.text] = checker.type_binding(spec)
+                case tree.ValueSpec(name, params, type):
+                    with checker.nested():
+                        scheme = terms.Scheme(
+                            tuple(checker.type_params(params)), checker.type(type)
+                        )
+                    checker.finish()
+                    definition = typed.Definition(name.text, name.span, scheme)
+                    scope.members[Space.TERM, name.text] = definition
+                case tree.ModuleSpec(name, signature):
+                    scope.members[Space.TERM, name.text] = self._instance(signature, scope)
+                case _:
+                    scope.members.update(as_module(self._instance(spec, scope), spec.span).members)
+        module = Module()
+        module.members = scope.members
+        return module
+
+
+def space_of(binding: Binding) -> Space:
+    if isinstance(binding, tree.TypeBinding):
+        return Space.TYPE
+    return Space.SIGNATURE if isinstance(binding, tree.SignatureBinding) else Space.TERM
+
+
+def _is_entry(binding: Binding) -> bool:
+    return isinstance(binding, tree.Definition) and (
+        binding.is_entry or binding.name.text == "main"
+    )

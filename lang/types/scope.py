@@ -1,0 +1,127 @@
+"""What names mean: modules, and scopes, which are modules inside other scopes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from enum import Enum
+
+from dpc.lang.errors import CompileError, Span
+from dpc.lang.syntax.tree import Name, Path, node
+from dpc.lang.types.terms import Constructor, Scheme, Symbol
+from dpc.lang.types.typed import Definition
+
+
+class Space(Enum):
+    """Values and modules share a name space."""
+
+    TERM = "name"
+    TYPE = "type"
+    SIGNATURE = "module type"
+
+
+@node
+class Local:
+    symbol: Symbol
+    scheme: Scheme
+
+
+@node
+class Builtin:
+    """An operator, or any member of the module `intrinsics`."""
+
+    name: str
+
+
+@node
+class Signature:
+    """A module type: each use makes a module with new abstract types, and values without code."""
+
+    instantiate: Callable[[], Module | Functor]
+
+
+@node
+class Functor:
+    """A parametric module. `apply` takes a module that is already matched with `param`."""
+
+    param: Signature
+    apply: Callable[[Module | Functor], Module | Functor]
+
+
+class Lazy:
+    """A library declaration, which is parsed and checked when it is first used."""
+
+    def __init__(self, compute: Callable[[Span], Meaning]) -> None:
+        self._compute = compute
+        self._meaning: Meaning | None = None
+
+    def force(self, use: Span) -> Meaning:
+        if self._meaning is None:
+            self._meaning = self._compute(use)
+        return self._meaning
+
+
+class Module:
+    def __init__(self, parent: Module | None = None) -> None:
+        self.parent = parent
+        self.members: dict[tuple[Space, str], Meaning | Lazy] = {}
+
+    def snapshot(self) -> Module:
+        """A scope that later declarations do not reach."""
+        copy = Module(self.parent and self.parent.snapshot())
+        copy.members = dict(self.members)
+        return copy
+
+    def get(self, space: Space, name: Name) -> Meaning | None:
+        scope: Module | None = self
+        key = (space, name.text)
+        while scope is not None:
+            if (found := scope.members.get(key)) is not None:
+                return found.force(name.span) if isinstance(found, Lazy) else found
+            scope = scope.parent
+        return None
+
+    def names(self, space: Space) -> Iterator[str]:
+        yield from (name for kind, name in self.members if kind is space)
+        if self.parent:
+            yield from self.parent.names(space)
+
+    def find(self, space: Space, name: Name, owner: str = "") -> Meaning:
+        """`owner` is the name by which the program knows this module, if it is not a scope."""
+        found = self.get(space, name)
+        if found is None:
+            place = f" in the module `{owner}`" if owner else ""
+            hint = suggestion(name.text, self.names(space))
+            raise CompileError(f"unknown {space.value} `{name.text}`{place}", name.span, hint)
+        return found
+
+    def lookup(self, space: Space, path: Path) -> Meaning:
+        module, owner = self, ""
+        for name in path[:-1]:
+            module, owner = as_module(module.find(Space.TERM, name, owner), name.span), name.text
+        return module.find(space, path[-1], owner)
+
+
+Meaning = Local | Definition | Builtin | Module | Functor | Constructor | Signature
+
+
+def as_module(meaning: Meaning | None, span: Span) -> Module:
+    if isinstance(meaning, Functor):
+        raise CompileError("this parametric module must be applied to a module first", span)
+    if not isinstance(meaning, Module):
+        raise CompileError("this is a value, but a module is needed here", span)
+    return meaning
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    import difflib  # Only errors need it.
+
+    close = difflib.get_close_matches(name, sorted(set(known)), n=1, cutoff=0.65)
+    return f"did you mean `{close[0]}`?" if close else ""
+
+
+def require_distinct(names: Sequence[Name], noun: str) -> None:
+    seen: set[str] = set()
+    for name in names:
+        if name.text in seen and name.text != "_":
+            raise CompileError(f"the {noun} `{name.text}` appears twice", name.span)
+        seen.add(name.text)
