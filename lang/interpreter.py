@@ -6,9 +6,7 @@ Python's reference count that nothing else sees its destination, and write in pl
 """
 
 import sys
-import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from typing import Any, assert_never
 
 import numpy as np
@@ -20,6 +18,7 @@ from dpc.lang.errors import RunError, Span
 from dpc.lang.evaluate import meaning
 from dpc.lang.nested import Array
 from dpc.lang.packed import Leaf, Packed
+from dpc.lang.recursion import recursion_limit
 from dpc.lang.traverse import free_in, used_by, variables
 from dpc.lang.traverse import nested as code_in
 
@@ -29,14 +28,12 @@ Code = Callable[[Frame], Values]
 # Takes over its arguments: it leaves their list empty.
 Closure = Callable[[Frame, Values], Values]
 
-# A call takes about five Python frames. They live on the heap, so this cannot overflow the C stack.
-_RECURSION_LIMIT = 500_000
-_recursion_lock = threading.RLock()
+_RECURSION_LIMIT = 300_000  # Python frames, of which a call under a branch takes eight.
 
 
 def interpret(program: core.Program, args: list[Leaf[NDArray[Any]]]) -> list[Leaf[NDArray[Any]]]:
     functions: dict[str, Callable[[Values], Values]] = {}
-    with _deep_recursion(), np.errstate(all="ignore"):
+    with recursion_limit(_RECURSION_LIMIT), np.errstate(all="ignore"):
         for name, function in program.functions.items():
             functions[name] = _Translator(functions).function(function.code)
         values = [
@@ -49,17 +46,6 @@ def interpret(program: core.Program, args: list[Leaf[NDArray[Any]]]) -> list[Lea
         nested.pack(value, type.prim) if type.rank else value.item()
         for type, value in zip(types, results, strict=True)
     ]
-
-
-@contextmanager
-def _deep_recursion() -> Iterator[None]:
-    with _recursion_lock:
-        limit = sys.getrecursionlimit()
-        sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
-        try:
-            yield
-        finally:
-            sys.setrecursionlimit(limit)
 
 
 class _Translator:
