@@ -1,16 +1,18 @@
 """Flattening rules for the operations that make an array, or reduce one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from dpc.flatten import delayed
-from dpc.flatten.builtins import extend, ragged_cut
-from dpc.flatten.delayed import Array, Value, as_array, as_terms, substitute, tabulate, with_shape
+from dpc.flatten.builtins import extend, join, ragged_cut
+from dpc.flatten.delayed import Array, Value, as_array, as_terms, substitute, with_shape
 from dpc.flatten.frame import Frame
+from dpc.flatten.host import Filtered
 from dpc.flatten.launch import seg_check, seg_filter, seg_reduce, seg_scan
 from dpc.flatten.levels import Cut, Nested, RegularCut, Root
 from dpc.flatten.monoids import Invariant, Operator
 from dpc.flatten.storage import collect
 from dpc.flatten.terms import Loop, Substitution, Term, assertions
+from dpc.flatten.unfilter import unfilter
 from dpc.lang import core
 
 
@@ -38,7 +40,11 @@ def flatten_filter(frame: Frame, exp: core.Filter) -> list[Value]:
         cut = RegularCut(host.root.total, count, count)
     else:
         cut = ragged_cut(host, frame.level.total, offsets)
-    kept = Nested(frame.level, cut, host.terms.binder())
+    kept, contents = (
+        Nested(frame.level, cut, host.terms.binder()),
+        zip(buffers, scalars, strict=True),
+    )
+    host.filters[cut.total] = Filtered(level, delayed.as_term(keep), cut, dict(contents))
     packed = {s: kept.lane.index_into(buffer) for s, buffer in zip(scalars, buffers, strict=True)}
 
     def element(value: Value, shape: core.RowShape) -> Value:
@@ -65,7 +71,9 @@ def flatten_reduce(frame: Frame, exp: core.Reduce) -> Sequence[Value]:
     original = operator(frame, exp.monoid)
     level, values = frame.elements(exp)
     invariant = Invariant(frame.host, frame.level, original)
-    buffers = seg_reduce(frame.host, level, invariant.wrap(as_terms(values)), invariant.monoid)
+    wrapped, by_row = invariant.wrap(as_terms(values)), isinstance(frame.level, Nested)
+    level, wrapped = unfilter(frame.host, level, wrapped, invariant.neutral, by_row)
+    buffers = seg_reduce(frame.host, level, wrapped, invariant.monoid)
     return invariant.unwrap([frame.level.lane.index_into(b) for b in buffers], original.neutral)
 
 
@@ -95,39 +103,26 @@ def flatten_flatten(frame: Frame, exp: core.Flatten) -> Value:
         if frame.on_host:
             host.place(fits)
         if not frame.sequential and assertions(as_array(array.element).length.guards):
-            _cells(frame, array)
+            _cells(frame, array.length, lambda i: as_array(array[i]).length)
         return delayed.guarded(delayed.flatten_regular(array), [] if frame.on_host else [fits])
-    rows, cells = _cells(frame, array)
-    first_row, first, count = _extent(frame, rows, cells)
-
-    def element(index: Term) -> Value:
-        row = cells.cut.row_of(first + index)
-        return as_array(array[row - first_row])[first + index - cells.cut.start(row)]
-
-    return tabulate(count.after(array.length.guards), element)
+    rows, cells = _cells(frame, array.length, lambda i: as_array(array[i]).length)
+    joined = join(host, rows, cells)
+    row = cells.cut.row_of(joined.lane)
+    inner = as_array(array[row - rows.cut.start(frame.level.lane)])
+    return collect([joined], inner[joined.lane - cells.cut.start(row)])
 
 
 def flatten_segments(frame: Frame, exp: core.Segments) -> Value:
     lengths, array = frame.array(exp.lengths), frame.array(exp.array)
-    rows = extend(frame.host, frame.level, lengths.length)
-    cells = extend(frame.host, rows, delayed.as_term(lengths[rows.index]))
-    _, first, _ = _extent(frame, rows, cells)
-    guards = lengths.length.guards + array.length.guards
-    return delayed.guarded(collect([rows, cells], array[cells.lane - first]), guards)
+    rows, cells = _cells(frame, lengths.length, lambda i: delayed.as_term(lengths[i]))
+    first = join(frame.host, rows, cells).cut.start(frame.level.lane)
+    return delayed.guarded(collect([rows, cells], array[cells.lane - first]), array.length.guards)
 
 
-def _cells(frame: Frame, array: Array) -> tuple[Nested, Nested]:
-    """The levels of the two outer dimensions. The rows' checks run now, even for empty rows."""
-    rows = extend(frame.host, frame.level, array.length)
-    cells = extend(frame.host, rows, as_array(array[rows.index]).length)
+def _cells(frame: Frame, count: Term, length: Callable[[Term], Term]) -> tuple[Nested, Nested]:
+    """The levels of two dimensions. Their checks run now, as no row may be left to run them."""
+    rows = extend(frame.host, frame.level, count)
+    seg_check(frame.host, frame.level, rows.unproved)
+    cells = extend(frame.host, rows, length(rows.index))
     seg_check(frame.host, rows, cells.unproved)
     return rows, cells
-
-
-def _extent(frame: Frame, rows: Nested, cells: Nested) -> tuple[Term, Term, Term]:
-    """The first of the rows that the frame's lane has, the first of their cells, and how many."""
-    if isinstance(frame.level, Root):
-        return frame.level.lane, frame.level.lane, cells.total
-    first_row = rows.cut.start(frame.level.lane).after(rows.checks)
-    first = cells.cut.start(first_row)
-    return first_row, first, cells.cut.start(first_row + rows.length) - first

@@ -66,10 +66,23 @@ def ragged_cut(
 ) -> RaggedCut:
     """Makes offsets known, so that rows which they describe are never scanned again."""
     total = total or rows.index_into(offsets)
-    owners = repiota(host, RaggedCut(rows, offsets, total, offsets, frozenset()))
+    owners = repiota(host, RaggedCut(rows, offsets, total))
     cut = host.cuts[owners] = RaggedCut(rows, offsets, total, owners, frozenset(proved))
     host.cuts.setdefault(offsets, cut)
     return cut
+
+
+def join(host: Host, rows: Nested, cells: Nested) -> Nested:
+    """The level of all the cells of all the rows of each lane, as one row."""
+    level, terms = rows.parent, host.terms
+    if isinstance(level, Root):
+        return flat_level(host, cells.total)
+    edges = flat_level(host, level.total + 1)
+    (offsets,) = seg_map(host, edges, [cells.cut.start(rows.cut.start(edges.index))])
+    cut = RaggedCut(level.total, offsets, cells.total, joined=(rows.cut, cells.cut))
+    joined = Nested(level, cut, terms.binder())
+    host.cuts[level.total, at_lane(level, terms.row)(joined.length)] = cut
+    return joined
 
 
 def prefix_sum(host: Host, level: Level, counts: Term, limit: int | None = None) -> Var:

@@ -110,6 +110,7 @@ def _merge(first: seg.SegOp, second: seg.SegOp) -> seg.SegOp | None:
         first.saves + saves,
         _both(first.action, action),
         second.span,
+        first.checks_sizes or second.checks_sizes,
     )
     made, consumed = set(first.outputs), set(merged.dests)
     return None if made & consumed or (made | consumed) & set(merged.inputs) else merged

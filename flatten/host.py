@@ -1,10 +1,11 @@
 """The host program while it is being written."""
 
 from collections import ChainMap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 
-from dpc.flatten.levels import RaggedCut, Root
+from dpc.flatten.levels import Cut, Nested, RaggedCut, Root
 from dpc.flatten.placement import Scope
 from dpc.flatten.segmented import HostStmt
 from dpc.flatten.terms import Term, Terms
@@ -17,6 +18,16 @@ def buffer_var(prim: Prim, name: str = "buffer") -> Var:
     return Var(name, Type(prim, (False,)))
 
 
+@dataclass(frozen=True, slots=True)
+class Filtered:
+    """A filter of the lanes of `source`: the cut of what it kept, and what each buffer holds."""
+
+    source: Nested
+    keep: Term
+    cut: Cut
+    packed: Mapping[Var, Term]
+
+
 class Host(Scope):
     """The outermost scope. Whatever might be needed is emitted, and dead code is dropped later."""
 
@@ -27,6 +38,8 @@ class Host(Scope):
         self.code: list[HostStmt] = []
         # Ragged cuts by their offsets, by their owners, and by their row count and row length.
         self.cuts: ChainMap[Var | tuple[Term, Term], RaggedCut] = ChainMap()
+        # The filters of the current block, by the number of elements that they keep.
+        self.filters: dict[Term, Filtered] = {}
 
     def emit(self, stmt: HostStmt) -> None:
         self.code.append(stmt)
@@ -38,7 +51,7 @@ class Host(Scope):
     @contextmanager
     def block(self) -> Iterator[list[HostStmt]]:
         """Collects statements that may not run, so what they compute is forgotten afterwards."""
-        outer = self.code, self.known, self.cuts
+        outer, self.filters = (self.code, self.known, self.cuts, self.filters), {}
         self.code, self.known, self.cuts = [], ChainMap({}, self.known), self.cuts.new_child()
         yield self.code
-        self.code, self.known, self.cuts = outer
+        self.code, self.known, self.cuts, self.filters = outer

@@ -8,6 +8,7 @@ from dpc.flatten.host import Host, buffer_var
 from dpc.flatten.levels import Level, Nested, RaggedCut, RegularCut, ancestry, at_lane
 from dpc.flatten.placement import Scope, scalar_var
 from dpc.flatten.terms import Load, Substitution, Term, reachable
+from dpc.flatten.unfilter import unfilter
 from dpc.lang.core import Monoid, Var
 from dpc.lang.prims import Const, Op, Prim
 
@@ -61,7 +62,11 @@ def seg_scatter(
     histogram: tuple[Term, Monoid] | None = None,
 ) -> list[Var]:
     """Overwrites elements or, given a number of bins and a monoid, combines with them."""
-    launch = _Launch(host, level, [keep, index, *values])
+    writes: Sequence[Term] = [keep, index, *values]
+    if isinstance(level, Nested):
+        ignored = [host.terms.atom(Const(0, part.prim)) for part in writes]
+        level, writes = unfilter(host, level, writes, ignored, dests=dests)
+    launch = _Launch(host, level, writes)
     parts = launch.outputs[2:], launch.atoms[2:], launch.atoms[0], launch.atoms[1], tuple(dests)
     if histogram:
         launch.emit(seg.SegHist(*parts, host.atom(histogram[0]), histogram[1]))
@@ -78,6 +83,7 @@ class _Launch:
         self.segmented = by_row and isinstance(level, Nested) and isinstance(level.parent, Nested)
         self.outputs = tuple(buffer_var(value.prim) for value in values)
         cut, checks, values = _in_kernel_terms(host, level, values, self.segmented)
+        self._checks = bool(isinstance(level, Nested) and level.unproved)
         _check_total(host, level)
         row, position = scalar_var(Prim.I64, "row"), scalar_var(Prim.I64, "position")
         self._space = seg.Space(host.atom(level.total), _rows(host, cut), row, position)
@@ -91,7 +97,7 @@ class _Launch:
 
     def emit(self, action: seg.Action | None, saves: tuple[seg.Save, ...] = ()) -> None:
         code = self._per_row.stmts, self._per_element.stmts
-        self._host.emit(seg.SegOp(self._space, *code, saves, action, self._host.span))
+        self._host.emit(seg.SegOp(self._space, *code, saves, action, self._host.span, self._checks))
 
 
 def _in_kernel_terms(

@@ -31,18 +31,25 @@ class RaggedCut:
     """`owners` is the repiota of the lengths. It is dead code unless a kernel has to load from it.
 
     `proved` are assertions about the kernel's row, which computing the offsets has run.
+    A cut from a `flatten` has no owners: it is `joined` from two others, and answers through them.
     """
 
     rows: Term
     offsets: Var
     total: Term
-    owners: Var
-    proved: frozenset[Term]
+    owners: Var | None = None
+    proved: frozenset[Term] = frozenset()
+    joined: tuple[Cut, Cut] | None = None
 
     def start(self, row: Term) -> Term:
+        if self.joined:
+            return self.joined[1].start(self.joined[0].start(row))
         return row.index_into(self.offsets)
 
     def row_of(self, position: Term) -> Term:
+        if self.joined:
+            return self.joined[0].row_of(self.joined[1].row_of(position))
+        assert self.owners
         return position.index_into(self.owners)
 
 

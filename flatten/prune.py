@@ -31,10 +31,15 @@ def _needed(stmt: seg.HostStmt, live: set[Var]) -> seg.HostStmt | None:
         case seg.Allocate():
             return stmt if wanted else None
         case seg.SegOp():
-            # The sizes of what it makes stand in for its row checks, so those have to run.
-            essential = has_checks(stmt.per_row) or not stmt.outputs
-            return _trim(stmt, live) if wanted or essential else None
+            if wanted or not stmt.outputs:
+                return _trim(stmt, live)
+            return _trim(_row_checks(stmt), live) if stmt.checks_sizes else None
     return seg.map_blocks(stmt, lambda block: _prune_block(block, live))
+
+
+def _row_checks(op: seg.SegOp) -> seg.SegOp:
+    rows = seg.Space(op.space.row_count, None, replace(op.space.row), op.space.row)
+    return seg.SegOp(rows, (), op.per_row, (), None, op.span)
 
 
 def _trim(op: seg.SegOp, live: set[Var]) -> seg.SegOp:

@@ -140,6 +140,8 @@ class SegOp:
     saves: tuple[Save, ...]
     action: Action | None
     span: Span
+    # The checks in `per_row` vouch for the sizes of its rows, so they outlive its outputs.
+    checks_sizes: bool = False
 
     @property
     def element_results(self) -> tuple[Atom, ...]:
