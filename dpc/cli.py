@@ -36,6 +36,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         _discard_output()
         return OK
+    except OSError as error:  # Such as a full disk.
+        _discard_output()
+        print(error, file=sys.stderr)
     except KeyboardInterrupt:
         return INTERRUPTED
     except Exception:
@@ -109,7 +112,7 @@ def _run(options: argparse.Namespace) -> int:
     program = _program(options)
     entry = api.Entry(program, options.entry, api.choose_backend(options.backend))
     save = options.output and files.writer(options.output, entry.result)
-    if options.args or all(layout.type == UNIT for layout in entry.params):
+    if options.args or not sys.stdin or all(layout.type == UNIT for layout in entry.params):
         leaves = inputs.from_command_line(entry, options.args)
     else:
         if sys.stdin.isatty():
@@ -120,19 +123,11 @@ def _run(options: argparse.Namespace) -> int:
     result = entry.run(leaves)
     if save:
         save(result)
-        return OK
-    try:
-        if options.binary:
-            sys.stdout.buffer.writelines(binary.encode(result))
-        else:
-            for line in writer.lines(result, entry.result):
-                print(line)
-        sys.stdout.flush()
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        _discard_output()
-        raise Error(f"cannot print the result: {error.strerror}") from None
+    elif options.binary:
+        sys.stdout.buffer.writelines(binary.encode(result))
+    else:
+        for line in writer.lines(result, entry.result):
+            print(line)
     return OK
 
 

@@ -24,7 +24,7 @@ class Transfer(Publisher):
 
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
-        self.resident: list[Buffer] = []  # The arguments that were already on the device.
+        self.resident: list[Buffer] = []  # Those of DeviceArrays, which results may share.
         self.uploaded: dict[int, Buffer] = {}  # By the identity of the offsets on the host.
         self.known_offsets: dict[Buffer, Any] = {}
         self.handed_out: set[int] = set()  # The identities of the owners of downloaded memory.
@@ -54,8 +54,10 @@ class Transfer(Publisher):
 
     def array(self, storage: Buffer, shape: tuple[int, ...]) -> Any:
         if self.resident:
-            immutable = storage in self.resident
-            return DeviceArray(storage if immutable else _owned(storage), shape)
+            if storage not in self.resident:
+                storage = _owned(storage)
+                self.resident.append(storage)
+            return DeviceArray(storage, shape)
         array = self.backend.download(storage)
         if not storage.writable or id(storage.owner) in self.handed_out:
             array = array.copy()

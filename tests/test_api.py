@@ -19,6 +19,7 @@ entry zero_first (xs: *[]f32) = xs with [0] = 0
 entry at (xs: []f32) (i: i64) = xs[i]
 entry pairs (xs: [][?]i32) (ys: [][?]i32) : [][?](i32, i32) = map2 (\\a b -> zip a b) xs ys
 entry summary (point: {x: f64, y: f64}) = {far = point.x > 1, both = (point.x, point.y)}
+entry digits () = [1i8, 2, 3]
 entry seven () = 7u8
 """
 
@@ -59,6 +60,11 @@ def test_results_alias_neither_arguments_nor_each_other(module):
     first[:] = 5
     assert xs.tolist() == second.tolist() == [1] * 4
     assert not np.shares_memory(module.same_rows(dpc.Ragged([0, 4], values)).values, values)
+
+
+def test_changing_a_result_does_not_change_the_next(module):
+    module.digits()[:] = 0
+    assert module.digits().tolist() == [1, 2, 3]
 
 
 def test_updates_leave_arguments_alone(module):
