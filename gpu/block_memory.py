@@ -22,6 +22,8 @@ from dpc.gpu.contiguity import Contiguity, Terms
 from dpc.gpu.traverse import bound_by, clone, map_nested
 from dpc.lang.prims import Const, Op, Prim
 
+_Access = ir.Load | ir.Store
+
 
 def use_block_accesses(kernel: ir.Kernel) -> ir.Kernel:
     contiguity = Contiguity(kernel)
@@ -49,13 +51,13 @@ class _Rung:
 
 
 @dataclass(frozen=True, slots=True)
-class _Block:
-    """Accesses to neighbouring elements, in order of address, from `base + offset`."""
+class _Run:
+    """Blocks of `width` accesses to neighbouring elements, by their distance from `base`."""
 
     memory: ir.Memory
     base: Terms
-    offset: int
-    accesses: Sequence[ir.Load | ir.Store]
+    width: int
+    blocks: dict[int, list[_Access]]
 
 
 def _ladder(code: ir.Code, start: int) -> Iterator[_Rung]:
@@ -85,69 +87,64 @@ def _split(k: Builder, ladder: Sequence[_Rung], contiguity: Contiguity) -> ir.Co
 
     # A check may be all that keeps a later load in bounds, so a block must prove it for itself.
     speculative = ir.may_fail(full)
-    blocks = list(_blocks(full, len(ladder), contiguity))
-    bases = {block.base: _evaluate(k, block.base) for block in blocks}
-    starts = [bases[block.base] + block.offset for block in blocks]
+    runs = list(_runs(full, len(ladder), contiguity))
+    bases = {run.base: _evaluate(k, run.base) for run in runs}
     conditions = [Val(k, ladder[-1].guard.target)]
-    aligned = set()
-    for block, start in zip(blocks, starts, strict=True):
-        if (block.memory, block.base) not in aligned:
-            aligned.add((block.memory, block.base))
-            conditions.append(_is_aligned(k, block, start))
+    for run in runs:
+        conditions.append(_is_aligned(k, run, bases[run.base]))
         if speculative:
-            conditions.append(_is_in_bounds(k, block, start))
+            conditions.append(_is_in_bounds(k, run, bases[run.base]))
+    blocks = [(bases[run.base] + at, block) for run in runs for at, block in run.blocks.items()]
     condition = reduce(Val.__and__, conditions)
-    merged = _merge(full, blocks, [start.operand for start in starts], speculative)
-    k.emit(ir.If(condition.operand, merged, remainder))
+    k.emit(ir.If(condition.operand, _merge(full, blocks, speculative), remainder))
     return k.finish().body
 
 
-def _blocks(code: ir.Code, rungs: int, contiguity: Contiguity) -> Iterator[_Block]:
+def _runs(code: ir.Code, rungs: int, contiguity: Contiguity) -> Iterator[_Run]:
     """Loads will move to the start of the code, and stores to its end."""
     inner = {name for stmt in ir.walk(code) for name in bound_by(stmt)}
     uses = Counter(stmt.memory for stmt in ir.walk(code) if hasattr(stmt, "memory"))
-    runs: dict[tuple[ir.Memory, Terms], dict[int, ir.Load | ir.Store]] = defaultdict(dict)
+    groups: dict[tuple[ir.Memory, Terms], dict[int, _Access]] = defaultdict(dict)
     for stmt in code:
-        if isinstance(stmt, ir.Load | ir.Store) and not stmt.ordered:
+        if isinstance(stmt, _Access) and not stmt.ordered:
             base, offset = contiguity.of(stmt.index)
             if not any(value in inner for value, _ in base):
-                runs[stmt.memory, base].setdefault(offset, stmt)
-    for (memory, base), run in runs.items():
-        stores = sum(isinstance(access, ir.Store) for access in run.values())
+                groups[stmt.memory, base].setdefault(offset, stmt)
+    for (memory, base), group in groups.items():
+        stores = sum(isinstance(access, ir.Store) for access in group.values())
         if memory.writable and (stores < uses[memory] or ir.may_fail(code)):
             continue
         width = min(ir.BLOCK_ACCESS_BYTES // memory.prim.size, 1 << rungs.bit_length() - 1)
-        for first in run:
-            window = range(first, first + width)
-            if first % width == 0 and all(offset in run for offset in window):
-                yield _Block(memory, base, first, [run[offset] for offset in window])
+        windows = [range(at, at + width) for at in group if at % width == 0]
+        if blocks := {w.start: [group[at] for at in w] for w in windows if group.keys() >= set(w)}:
+            yield _Run(memory, base, width, blocks)
 
 
 def _evaluate(k: Builder, terms: Terms) -> Val:
     return sum((Val(k, value) * factor for value, factor in terms), k.const(0))
 
 
-def _is_aligned(k: Builder, block: _Block, start: Val) -> Val:
-    memory, count = block.memory, len(block.accesses)
-    return k.define(Prim.BOOL, lambda target: ir.Aligned(target, memory, start.operand, count))
+def _is_aligned(k: Builder, run: _Run, base: Val) -> Val:
+    return k.define(Prim.BOOL, lambda t: ir.Aligned(t, run.memory, base.operand, run.width))
 
 
-def _is_in_bounds(k: Builder, block: _Block, start: Val) -> Val:
-    extent = k.define(Prim.I64, lambda target: ir.Extent(target, block.memory))
-    return (start >= 0) & (start <= extent - len(block.accesses))
+def _is_in_bounds(k: Builder, run: _Run, base: Val) -> Val:
+    extent = k.define(Prim.I64, lambda target: ir.Extent(target, run.memory))
+    return (base >= -min(run.blocks)) & (base <= extent - (max(run.blocks) + run.width))
 
 
 def _merge(
-    code: ir.Code, blocks: Sequence[_Block], starts: Sequence[ir.Operand], speculative: bool
+    code: ir.Code, blocks: Sequence[tuple[Val, Sequence[_Access]]], speculative: bool
 ) -> ir.Code:
     loads: list[ir.Stmt] = []
     stores: list[ir.Stmt] = []
-    for block, start in zip(blocks, starts, strict=True):
-        if block.memory.writable:
-            values = tuple(a.value for a in block.accesses if isinstance(a, ir.Store))
-            stores.append(ir.StoreBlock(block.memory, start, values))
+    for start, block in blocks:
+        memory = block[0].memory
+        if memory.writable:
+            values = tuple(access.value for access in block if isinstance(access, ir.Store))
+            stores.append(ir.StoreBlock(memory, start.operand, values))
         else:
-            targets = tuple(a.target for a in block.accesses if isinstance(a, ir.Load))
-            loads.append(ir.LoadBlock(targets, block.memory, start, speculative))
-    merged = {id(access) for block in blocks for access in block.accesses}
+            targets = tuple(access.target for access in block if isinstance(access, ir.Load))
+            loads.append(ir.LoadBlock(targets, memory, start.operand, speculative))
+    merged = {id(access) for _, block in blocks for access in block}
     return clone((*loads, *(stmt for stmt in code if id(stmt) not in merged), *stores))

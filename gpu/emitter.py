@@ -48,17 +48,14 @@ class Emitter(ABC):
     def to_memory(self, value: Typed, prim: Prim, lanes: int = 1) -> Typed:
         return self.f.convert("zext", value, llvm_type(stored(prim), lanes))
 
-    def record_failure(
-        self, record: Typed, claim: Typed, site: int | Typed, shown: list[Typed]
-    ) -> None:
+    def record_failure(self, record: Typed, claim: Typed, site: int, shown: list[Typed]) -> None:
         """Fills in the record with i64s, unless another thread has claimed it."""
         f = self.f
-        number = site if isinstance(site, Typed) else Typed("i64", str(site))
         exchange = f.let("{i64, i1}", f"cmpxchg {record}, i64 0, {claim} monotonic monotonic")
         with f.when(f.let("i1", f"extractvalue {exchange}, 1")):
-            for word, value in enumerate([number, *shown], start=1):
+            for word, value in enumerate([Typed("i64", str(site)), *shown], start=1):
                 at = f.let(record.type, f"getelementptr i64, {record}, i64 {word}")
-                f.do(f"store {value}, {at}")
+                f.do(f"store {value}, {at}, align 8")
 
     def code(self, code: ir.Code) -> None:
         for stmt in code:

@@ -9,7 +9,6 @@ return together; a claim by their own launch, which only some of them would see,
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from dpc.gpu import kernel as ir
 from dpc.gpu.emitter import Emitter
@@ -35,15 +34,6 @@ def to_llvm(kernel: ir.Kernel) -> str:
     return _NvptxEmitter(kernel).module()
 
 
-@dataclass(frozen=True, slots=True)
-class _Handler:
-    """Where the failures of one Attempt go, so that the code to record them is written once."""
-
-    label: str
-    site: Typed
-    values: list[Typed]
-
-
 def _scope(memory: ir.Memory) -> str:
     return 'syncscope("block")' if memory.size else 'syncscope("device")'
 
@@ -54,7 +44,7 @@ class _NvptxEmitter(Emitter):
         self._record = Typed(_GLOBAL, self.f.fresh())
         self._launch = Typed("i64", self.f.fresh())
         self._extents = {kernel.params[at]: Typed("i64", self.f.fresh()) for at in measures(kernel)}
-        self._handlers: list[_Handler] = []
+        self._attempt_ends: list[str] = []
 
     def module(self) -> str:
         f, kernel = self.f, self.kernel
@@ -118,7 +108,9 @@ class _NvptxEmitter(Emitter):
                 vote = "llvm.nvvm.vote.ballot.sync"
                 self.values[target] = f.call("i32", vote, _ALL_LANES, self.scalar(condition))
             case ir.Attempt(body):
-                self._attempt(body)
+                self._attempt_ends.append(f.fresh())
+                self.code(body)
+                f.fall_into(self._attempt_ends.pop())
             case ir.Require():
                 self._require(stmt)
             case _:
@@ -214,30 +206,18 @@ class _NvptxEmitter(Emitter):
         rest = f.binary("xor", word, f.binary("and", word, placed(Typed(old.type, "-1"))))
         return [at, f.binary("or", rest, placed(old)), f.binary("or", rest, placed(new))]
 
-    def _attempt(self, body: ir.Code) -> None:
-        f, end = self.f, self.f.fresh()
-        shown = [len(stmt.values) for stmt in ir.walk(body) if isinstance(stmt, ir.Require)]
-        values = [f.alloca("i64") for _ in range(max(shown, default=0))]
-        handler = _Handler(f.fresh(), f.alloca("i64"), values)
-        self._handlers.append(handler)
-        self.code(body)
-        self._handlers.pop()
-        f.jump(end)
-        f.start(handler.label)
-        site, *words = (f.let("i64", f"load i64, {slot}") for slot in (handler.site, *values))
-        self.record_failure(self._record, self._launch, site, words)
-        f.fall_into(end)
-
     def _require(self, stmt: ir.Require) -> None:
-        if not self._handlers:
+        """Each check has its own code to record a failure.
+
+        If they shared it, LLVM would move what that code needs onto the path that does not fail.
+        """
+        if not self._attempt_ends:
             raise InvalidIR("a Require is outside any Attempt")
-        f, handler = self.f, self._handlers[-1]
-        failed, rest = f.fresh(), f.fresh()
+        f, failed, rest = self.f, self.f.fresh(), self.f.fresh()
         likely = f.call("i1", "llvm.expect.i1", self.scalar(stmt.condition), Typed("i1", "true"))
         f.do(f"br {likely}, label {rest}, label {failed}")
         f.start(failed)
-        f.do(f"store i64 {stmt.site}, {handler.site}")
-        for slot, value in zip(handler.values, stmt.values, strict=False):
-            f.do(f"store {self.arithmetic(value.prim).cast(self.scalar(value), Prim.I64)}, {slot}")
-        f.jump(handler.label)
+        shown = [self.arithmetic(v.prim).cast(self.scalar(v), Prim.I64) for v in stmt.values]
+        self.record_failure(self._record, self._launch, stmt.site, shown)
+        f.jump(self._attempt_ends[-1])
         f.start(rest)

@@ -14,12 +14,13 @@ from dpc.gpu.builder import Cells
 from dpc.gpu.kernel import Kernel
 from dpc.gpu.plan import LANES, Device, Routine
 from dpc.gpu.seg_map import for_kept
+from dpc.gpu.shape import SHARED_BYTES, shared_bytes_per_element
 from dpc.gpu.tiles import Tiles, total_combiner
 from dpc.gpu.tiling import BLOCKS_PER_MULTIPROCESSOR, MAX_BLOCKS, Cut, Schedule, Tiling
 from dpc.gpu.updates import LOCK, Bins, native_atomics, needs_locks
 from dpc.lang.prims import Prim
 
-_SHARED_BYTES = 32 * 1024
+_BIN_BYTES = 32 * 1024
 _GLOBAL_LOCKS = 1 << 14
 # A slot of shared memory is cleared and merged, which pays only if it gets a few elements.
 _ELEMENTS_PER_SLOT = 4
@@ -31,8 +32,9 @@ class Histogram(Schedule):
         self._action = action
         self._locked = needs_locks(action.monoid)
         slot_bytes = sum(value.prim.size for value in action.values) + self._locked * LOCK.size
+        room = SHARED_BYTES - tiling.shape.size * shared_bytes_per_element(tiling.op)
         # Whole words, since a byte is updated by a compare-and-swap of the word that it is in.
-        self._slots = _SHARED_BYTES // slot_bytes // 4 * 4
+        self._slots = min(room, _BIN_BYTES) // slot_bytes // 4 * 4
         self.routines = [
             Routine(partial(_shared_kernel, tiling, action, self._slots)),
             Routine(partial(_direct_kernel, tiling, action)),

@@ -1,20 +1,23 @@
 """Picks the shape of an operation's tiles, from what it holds in registers and shared memory."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from dpc.flatten.segmented import SegHist, SegOp, SegRed, SegScan
+from dpc.flatten.segmented import SegFilter, SegHist, SegOp, SegRed, SegScan
 from dpc.gpu.kernel import BLOCK_ACCESS_BYTES
 from dpc.gpu.plan import LANES
+from dpc.gpu.row_use import RowUse, has_loop, is_segmented, row_use, row_variables
 from dpc.lang import core
+from dpc.lang.errors import CompileError
 from dpc.lang.prims import LIBRARY_CALLS
 from dpc.lang.traverse import walk
 
 # These follow from the limits of every device since sm_70. None has been tuned by timing.
+SHARED_BYTES = 40 * 1024  # Of 48 KB. The rest is for the totals of warps.
 _THREADS = 256
 _ITEMS = 8  # Enough to spread the cost of a block's scan. Bytes take 16, for a whole access.
 _REGISTER_BYTES = 96  # For the results of a thread's items.
-_SHARED_BYTES = 32 * 1024  # For a tile's values, out of 48 KB.
+_TILE_BYTES = 32 * 1024  # Of shared memory.
 _UNROLLED_STATEMENTS = 320
 _LIBRARY_CALL_STATEMENTS = 16
 
@@ -32,18 +35,32 @@ class Shape:
 
 
 def widest_shape(op: SegOp) -> Shape:
-    code = list(walk(op.per_row + op.per_element))
+    unrolled = op.per_element + (op.per_row if row_use(op) is RowUse.DIVIDED else ())
     if isinstance(op.action, SegRed | SegScan | SegHist):
-        code += walk(op.action.monoid.operator.body.stmts)
-    value_bytes = sum(value.prim.size for value in op.action.values) if op.action else 0
-    threads = _largest(_THREADS, _SHARED_BYTES // max(1, value_bytes))
+        unrolled += op.action.monoid.operator.body.stmts
+    most_elements = _TILE_BYTES // max(1, shared_bytes_per_element(op))
+    if most_elements < LANES:
+        raise CompileError("each element here needs more than 1 KB of a GPU's memory", op.span)
+    threads = _largest(_THREADS, most_elements)
     narrowest = min((var.prim.size for var in op.parameters if var.type.rank), default=8)
     items = _largest(
         max(_ITEMS, BLOCK_ACCESS_BYTES // narrowest),
+        most_elements // threads,
         _REGISTER_BYTES // max(1, sum(atom.prim.size for atom in op.element_results)),
-        _UNROLLED_STATEMENTS // max(1, _statements(code)),
+        # A loop is work enough for one thread, and gains nothing from being unrolled.
+        1 if has_loop(unrolled) else _UNROLLED_STATEMENTS // max(1, _size(unrolled)),
     )
-    return Shape(max(LANES, threads), items)
+    return Shape(threads, items)
+
+
+def shared_bytes_per_element(op: SegOp) -> int:
+    """Room for a head, for the variables of a row that starts there, and for a staged value."""
+    action, size = op.action, 0
+    if row_use(op) in (RowUse.REGULAR, RowUse.RAGGED):
+        size += 2 + sum(var.prim.size for var in row_variables(op))
+    if isinstance(action, SegRed | SegScan | SegFilter):
+        size += sum(value.prim.size for value in action.values)
+    return size + 2 * (isinstance(action, SegFilter) and is_segmented(op))
 
 
 def _largest(*limits: int) -> int:
@@ -51,15 +68,7 @@ def _largest(*limits: int) -> int:
     return 1 << max(1, min(limits)).bit_length() - 1
 
 
-def _statements(code: Iterable[core.Stmt]) -> int:
-    count = 0
-    for stmt in code:
-        match stmt.exp:
-            case core.For() | core.While():
-                # A loop is work enough for one thread, and gains nothing from being unrolled.
-                count += _UNROLLED_STATEMENTS
-            case core.Apply(op) if op in LIBRARY_CALLS:
-                count += _LIBRARY_CALL_STATEMENTS
-            case _:
-                count += 1
-    return count
+def _size(stmts: Sequence[core.Stmt]) -> int:
+    exps = [stmt.exp for stmt in walk(stmts)]
+    calls = sum(isinstance(exp, core.Apply) and exp.op in LIBRARY_CALLS for exp in exps)
+    return len(exps) + calls * _LIBRARY_CALL_STATEMENTS

@@ -10,34 +10,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import reduce
 
-from dpc.flatten.segmented import SegOp, SegRed, SegScan
-from dpc.gpu.block import Values, block_scan, primitive
+from dpc.flatten.segmented import SegOp
+from dpc.gpu.block import Values
 from dpc.gpu.builder import Builder, Cell, Cells, Val
 from dpc.gpu.kernel import Coordinate, Memory
 from dpc.gpu.operation import Element, Operation
 from dpc.gpu.plan import LANES
+from dpc.gpu.row_use import has_check
 from dpc.gpu.shape import Shape
 from dpc.gpu.warp import Combiner, combiner
-from dpc.lang import core
-from dpc.lang.core import Body, Monoid, Var
-from dpc.lang.prims import Op, Prim
-from dpc.lang.traverse import free_in, walk
-
-
-def row_variables(op: SegOp) -> list[Var]:
-    """What the code for an element takes from its row."""
-    bound = {op.space.row, *(target for stmt in op.per_row for target in stmt.targets)}
-    return [var for var in free_in(Body(op.per_element, op.element_results)) if var in bound]
-
-
-def checks_rows(op: SegOp) -> bool:
-    return _has_check(op.per_row)
-
-
-def _has_check(stmts: Sequence[core.Stmt]) -> bool:
-    return any(isinstance(stmt.exp, core.Check) for stmt in walk(stmts))
+from dpc.lang.core import Monoid
+from dpc.lang.prims import Prim
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,7 +64,7 @@ class Tiles(ABC):
         """The rows that are finished before a tile, and its first position."""
 
     @abstractmethod
-    def _evaluate(self, tile: Tile, slots: Sequence[_Slot]) -> list[Val] | None:
+    def _evaluate(self, tile: Tile, slots: Sequence[Slot]) -> list[Val] | None:
         """Fills the slots of the items that this thread has. Gives the heads, if they matter."""
 
     def tile(self, number: Val) -> Tile:
@@ -97,7 +81,7 @@ class Tiles(ABC):
 
     def evaluate(self, tile: Tile, padding: Values | None = None, save: bool = True) -> Items:
         """Runs the scalar code for a tile, and writes the saves. All threads must take part."""
-        slots = [_Slot(self.k, self.op, padding) for _ in range(self.shape.items)]
+        slots = [Slot(self.k, self.op, padding) for _ in range(self.shape.items)]
         heads = self._evaluate(tile, slots)
         elements = [slot.get() for slot in slots]
         if save:
@@ -127,7 +111,7 @@ class FlatTiles(Tiles):
     def _boundary(self, number: Val) -> Values:
         return self.k.const(0), (number * self.shape.size).min(self.operation.total)
 
-    def _evaluate(self, tile: Tile, slots: Sequence[_Slot]) -> None:
+    def _evaluate(self, tile: Tile, slots: Sequence[Slot]) -> None:
         with self.k.attempt():
             self.operation.enter_row(self.k.const(0))
             for item, slot in enumerate(slots):
@@ -135,103 +119,7 @@ class FlatTiles(Tiles):
                     slot.set(self.operation.element(tile.position + item))
 
 
-class RowTiles(Tiles):
-    @abstractmethod
-    def _locate(self, tile: Tile, find_rows: bool) -> tuple[list[Val], list[Val]]:
-        """Gives each item's head and, if asked, the row of the first item and of each head."""
-
-    def _evaluate(self, tile: Tile, slots: Sequence[_Slot]) -> list[Val] | None:
-        k, operation = self.k, self.operation
-        if checks_rows(self.op):
-            self._enter_empty_rows(tile)
-        variables = row_variables(self.op)
-        enters_rows = bool(variables or self.op.per_row)
-        action = self.op.action
-        restarts = isinstance(action, SegRed | SegScan) and action.segmented
-        heads, rows = self._locate(tile, enters_rows) if enters_rows or restarts else ([], [])
-        state = Cells([k.const(0, var.prim) for var in variables])
-        with k.attempt():
-            for item, slot in enumerate(slots):
-                with k.when(tile.count > item):
-                    if enters_rows:
-                        with k.when(heads[item] if item else k.const(True, Prim.BOOL)):
-                            operation.enter_row(rows[item])
-                            state.set(operation.scalars(variables))
-                        operation.rebind(variables, state.get())
-                    slot.set(operation.element(tile.position + item))
-        return heads if restarts else None
-
-    def _enter_empty_rows(self, tile: Tile) -> None:
-        k, operation = self.k, self.operation
-        with (
-            self.each_row(tile.first_row, tile.end_row) as row,
-            k.when(operation.row_start(row).equals(operation.row_start(row + 1))),
-            k.attempt(),
-        ):
-            operation.enter_row(row)
-
-
-class RegularTiles(RowTiles):
-    """Tiles are full. If the rows are empty, a tile has as many rows as it would have elements."""
-
-    def _divide(self, position: Val) -> Val:
-        width = self.operation.row_start(self.k.const(1)).max(1)
-        return (position.cast(Prim.U64) // width.cast(Prim.U64)).cast(Prim.I64)
-
-    def _boundary(self, number: Val) -> Values:
-        reach = number * self.shape.size
-        return self._divide(reach).min(self.operation.row_count), reach.min(self.operation.total)
-
-    def _locate(self, tile: Tile, find_rows: bool) -> tuple[list[Val], list[Val]]:
-        row, width = self._divide(tile.position), self.operation.row_start(self.k.const(1))
-        column = tile.position - row * width
-        heads, rows = [column.equals(0)], [row]
-        for _ in range(1, self.shape.items):
-            heads.append((column + 1).equals(width))
-            column = heads[-1].choose(self.k.const(0), column + 1)
-            rows.append(rows[-1] + heads[-1].cast(Prim.I64))
-        return heads, rows
-
-
-class RaggedTiles(RowTiles):
-    """The next parameter holds the boundaries that the merge-path search found."""
-
-    def __init__(self, name: str, op: SegOp, shape: Shape) -> None:
-        super().__init__(name, op, shape)
-        self._boundaries = self.k.memory_param("boundaries", Prim.I64, writable=False)
-
-    def _boundary(self, number: Val) -> Values:
-        k = self.k
-        boundary = Cells([k.const(0), k.const(0)])
-        with k.when(self.count > 1):
-            boundary.set(k.load_block(self._boundaries, number * 2, 2))
-        with k.otherwise():
-            boundary.set([number * self.operation.row_count, number * self.operation.total])
-        return boundary.get()
-
-    def _locate(self, tile: Tile, find_rows: bool) -> tuple[list[Val], list[Val]]:
-        """Each row that starts in the tile marks its first element with its number, from 1."""
-        k, operation, items = self.k, self.operation, self.shape.items
-        marks = k.shared("heads", Prim.U16, self.shape.size)
-        k.store_block(marks, self.first_item, [k.const(0, Prim.U16)] * items)
-        k.barrier()
-        base = tile.first_row - 1
-        with self.each_row(tile.first_row, (tile.end_row + 1).min(operation.row_count)) as row:
-            start, stop = operation.row_start(row), operation.row_start(row + 1)
-            with k.when((start >= tile.start) & (start < stop.min(tile.stop))):
-                k.store(marks, (start - tile.start).cast(Prim.I32), (row - base).cast(Prim.U16))
-        k.barrier()
-        own = k.load_block(marks, self.first_item, items)
-        heads = [mark.differs(0) for mark in own]
-        if not find_rows:
-            return heads, []
-        latest = reduce(Val.max, own).cast(Prim.U32)
-        (before,) = block_scan(k, primitive(k, Op.MAX, Prim.U32), [latest])
-        own[0] = before.max(own[0].cast(Prim.U32)).max(1)
-        return heads, [base + mark.cast(Prim.I64) for mark in own]
-
-
-class _Slot:
+class Slot:
     """Variables that carry an item's results out of the branch that computes them."""
 
     def __init__(self, k: Builder, op: SegOp, padding: Values | None) -> None:
@@ -253,7 +141,7 @@ class _Slot:
 def total_combiner(k: Builder, operation: Operation, monoid: Monoid) -> Combiner:
     """An operator that gives the neutral element where it fails, so that its thread goes on."""
     plain = combiner(operation, monoid)
-    if not _has_check(monoid.operator.body.stmts):
+    if not has_check(monoid.operator.body.stmts):
         return plain
 
     def combine(left: Values, right: Values) -> list[Val]:

@@ -1,20 +1,29 @@
 """The host's side of a schedule: how many tiles and blocks a space takes, given its sizes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from dpc.flatten.segmented import Ragged, Regular, SegFilter, SegOp, SegRed, SegScan
+from dpc.flatten.segmented import Ragged, SegOp
 from dpc.gpu import merge_path
 from dpc.gpu.plan import Argument, Device, Routine, ceiling
+from dpc.gpu.row_tiles import DividedTiles, RaggedTiles, StagedTiles
+from dpc.gpu.row_use import RowUse, has_check, is_segmented, row_use
 from dpc.gpu.shape import Shape
-from dpc.gpu.tiles import FlatTiles, RaggedTiles, RegularTiles, Tiles, checks_rows, row_variables
+from dpc.gpu.tiles import FlatTiles, Tiles
 from dpc.lang.core import Atom
 from dpc.lang.prims import Const
 
 MAX_BLOCKS = 2**31 - 1
 # Twice the 8 blocks of 256 threads that a multiprocessor can hold, so that the last wave is short.
 BLOCKS_PER_MULTIPROCESSOR = 16
+
+_TILES: dict[RowUse, Callable[[str, SegOp, Shape], Tiles]] = {
+    RowUse.NONE: FlatTiles,
+    RowUse.DIVIDED: DividedTiles,
+    RowUse.REGULAR: StagedTiles,
+    RowUse.RAGGED: RaggedTiles,
+}
 
 
 class Cut(NamedTuple):
@@ -33,14 +42,9 @@ class Tiling:
     def __init__(self, op: SegOp, shape: Shape) -> None:
         self.op = op
         self.shape = shape
-        action, rows = op.action, op.space.rows
-        self.segmented = (
-            rows is not None
-            and isinstance(action, SegRed | SegScan | SegFilter)
-            and action.segmented
-        )
-        self._rows = rows if self.segmented or op.per_row or row_variables(op) else None
-        self._visits_empty_rows = self.segmented or checks_rows(op)
+        self.segmented = is_segmented(op)
+        self._use = row_use(op)
+        self._visits_empty_rows = self.segmented or has_check(op.per_row)
         self._slots = {var: slot for slot, var in enumerate(op.parameters)}
 
     def argument(self, args: Sequence[Argument], atom: Atom) -> Any:
@@ -48,28 +52,23 @@ class Tiling:
         return atom.value if isinstance(atom, Const) else args[self._slots[atom]]
 
     def start_kernel(self, name: str) -> Tiles:
-        match self._rows:
-            case Ragged():
-                return RaggedTiles(name, self.op, self.shape)
-            case Regular():
-                return RegularTiles(name, self.op, self.shape)
-            case None:
-                return FlatTiles(name, self.op, self.shape)
+        return _TILES[self._use](name, self.op, self.shape)
 
     @property
     def routines(self) -> list[Routine]:
-        return [merge_path.search(self.shape)] if isinstance(self._rows, Ragged) else []
+        return [merge_path.search(self.shape)] if self._use is RowUse.RAGGED else []
 
     def cut(self, device: Device, args: Sequence[Argument]) -> Cut:
         """There is always a tile, since even an empty space has results to write."""
-        extent = self.argument(args, self.op.space.total)
-        match self._rows:
-            case Ragged(count, offsets):
-                rows = self.argument(args, offsets), self.argument(args, count)
-                tiles, boundaries = merge_path.find_boundaries(device, self.shape, *rows, extent)
-                return Cut(tiles, (*args, tiles, boundaries))
-            case Regular(count) if self._visits_empty_rows:
-                extent = max(extent, self.argument(args, count))
+        space = self.op.space
+        extent = self.argument(args, space.total)
+        if self._use is RowUse.RAGGED:
+            assert isinstance(space.rows, Ragged)
+            rows = self.argument(args, space.rows.offsets), self.argument(args, space.rows.count)
+            tiles, boundaries = merge_path.find_boundaries(device, self.shape, *rows, extent)
+            return Cut(tiles, (*args, tiles, boundaries))
+        if self._visits_empty_rows:
+            extent = max(extent, self.argument(args, space.row_count))
         tiles = max(1, ceiling(extent, self.shape.size))
         return Cut(tiles, (*args, tiles))
 

@@ -60,7 +60,10 @@ def simple(op, prim, neutral=0):
 
 
 class Operation:
-    """A SegOp in the making, over a space of one `kind`: flat, regular or ragged."""
+    """A SegOp in the making, over a space of one `kind`.
+
+    That is flat, regular, ragged, or looping, which is regular with a loop in each row.
+    """
 
     def __init__(self, kind):
         self.total, self.count, self.width = (scalar(Prim.I64) for _ in range(3))
@@ -70,8 +73,12 @@ class Operation:
         self._rows = {
             "flat": None,
             "regular": seg.Regular(self.count, self.width),
+            "looping": seg.Regular(self.count, self.width),
             "ragged": seg.Ragged(self.count, self.offsets),
         }[kind]
+        if kind == "looping":
+            step = Lambda((scalar(Prim.I64), state := scalar(Prim.I64)), Body((), (state,)))
+            self.per_row.bind(core.For(i64(2), (self.row,), step), Prim.I64)
 
     def element_of(self, prim):
         """A new input buffer, and its element at the position."""

@@ -14,7 +14,7 @@ from dpc.runtime.select import get_backend
 
 pytestmark = pytest.mark.parametrize("backend", ["sim", "cuda"], indirect=True)
 
-KINDS = ["flat", "regular", "ragged"]
+KINDS = ["flat", "regular", "looping", "ragged"]
 EDGES = [0, 1, 31, 32, 33, 255, 256, 257, 2040, 2041, 2047, 2048, 2049, 4097]
 MANY_TILES = 110_000  # More than one wave of the simulator, and more than a bounded grid.
 
@@ -35,7 +35,7 @@ def spaces(kind, rng):
     """The row lengths to try."""
     if kind == "flat":
         return [[length] for length in [*EDGES, MANY_TILES]]
-    if kind == "regular":
+    if kind != "ragged":
         shapes = [(0, 3), (3, 0), (5000, 0), (1, 1), (2049, 1), (700, 3), (9, 256), (3, 2047)]
         return [[width] * count for count, width in [*shapes, (2, 2048), (3, 30_001)]]
     return [
@@ -290,14 +290,23 @@ def test_the_check_of_a_row_runs_even_if_the_row_is_empty(device, kind):
     o, bad = Operation(kind), scalar(Prim.I64)
     o.per_row.check(o.per_row.apply(Op.NE, o.row, bad), "row ", o.row, " is bad")
     o.finish(saves=[o.position])
-    cases = {"flat": [[0], [700]], "regular": [[0] * 3000, [2] * 3000], "ragged": [[900, 0, 0]]}
-    for lengths in cases[kind]:
+    cases = {"flat": [[0], [700]], "ragged": [[900, 0, 0]]}
+    for lengths in cases.get(kind, [[0] * 3000, [2] * 3000]):
         for row in 0, len(lengths) - 1:
             with pytest.raises(RunError, match=f"row {row} is bad"):
                 o.run(device, lengths, {bad: row})
         assert_equal(o.run(device, lengths, {bad: len(lengths)})[0], np.arange(sum(lengths)))
     if kind != "flat":
         assert o.run(device, [], {bad: 0})[0].size == 0
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_no_element_runs_in_a_row_that_has_failed(device, kind):
+    o, xs = Operation(kind), buffer(Prim.I32)
+    o.per_row.check(o.per_row.apply(Op.LT, o.row, 0), "no row may run")
+    o.finish(saves=[o.per_element.load(xs, o.per_element.apply(Op.MUL, o.position, 1 << 20))])
+    with pytest.raises(RunError, match="no row may run"):
+        o.run(device, [3000] if kind == "flat" else [1000] * 3, {xs: np.zeros(1)})
 
 
 @pytest.mark.parametrize("action", ["reduce", "scan", "swap", "locks"])
