@@ -20,6 +20,7 @@ from dpc.flatten.simplify import simplify
 from dpc.lang import checker, core, printer
 from dpc.lang.errors import InvalidIR
 from dpc.lang.packed import Leaf
+from dpc.lang.recursion import recursion_limit
 from dpc.runtime.executable import Executable
 from dpc.runtime.host_code import host_code
 from dpc.runtime.select import get_backend
@@ -30,14 +31,18 @@ IR = TypeVar("IR")
 CORE_PASSES = (simplify, lower_array_operators, simplify)
 # Only live operations are worth fusing, and fusion leaves buffers that nothing reads.
 SEGMENTED_PASSES = (prune, fuse, prune)
+# Placing a term takes a few frames for each operation in the longest chain that leads to it.
+_FRAMES = 1_000_000
 
 STAGES = ("core", "simplified", "segmented", "host", "gpu", "ptx", "cpu", "llvm", "asm")
 
 
+@recursion_limit(_FRAMES)
 def simplified(program: core.Program) -> core.Program:
     return _run(CORE_PASSES, program, "elaborate", checker.check)
 
 
+@recursion_limit(_FRAMES)
 def segmented(program: core.Program) -> HostProgram:
     return _run(SEGMENTED_PASSES, flatten(simplified(program)), "flatten", segmented_checker.check)
 

@@ -4,18 +4,14 @@ Kernels combine scalars. An operator that is a `map2` trades places with the ope
 becomes a loop of maps, of logarithmic length except for hist.
 """
 
-from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from dpc.flatten.core_writer import INDEX, Atoms, Writer
 from dpc.flatten.usage import needs_kernels
 from dpc.lang import core
 from dpc.lang.core import Atom, Body, Lambda, Monoid, RowShape, Stmt, Type, Var, type_of
-from dpc.lang.errors import Span
-from dpc.lang.prims import TRUE, Op, Prim, i64, result_prim
-from dpc.lang.traverse import free_in, rebuild, substitute, transform, walk
-
-Atoms = Sequence[Atom]
-_INDEX = Type(Prim.I64)
+from dpc.lang.prims import TRUE, Op, i64
+from dpc.lang.traverse import free_in, rebuild, transform, walk
 
 
 def lower_array_operators(program: core.Program) -> core.Program:
@@ -27,7 +23,7 @@ def _lower(code: Lambda) -> Lambda:
     for stmt in code.body.stmts:
         exp = rebuild(stmt.exp, lambda atom: atom, _lower)
         if isinstance(exp, core.Reduce | core.Scan | core.Hist) and not _is_scalar(exp.monoid):
-            w = _Writer(stmt.span)
+            w = Writer(stmt.span)
             results = _rewrite(w, exp, [target.type for target in stmt.targets])
             # A check that always holds is the core's way to give values new names.
             w.stmts.append(Stmt(stmt.targets, core.Check(tuple(results), TRUE, ()), stmt.span))
@@ -42,69 +38,7 @@ def _is_scalar(monoid: Monoid) -> bool:
     return not has_arrays and not any(map(needs_kernels, walk(monoid.operator.body.stmts)))
 
 
-class _Writer:
-    """Appends core statements."""
-
-    def __init__(self, span: Span) -> None:
-        self.stmts: list[Stmt] = []
-        self._span = span
-
-    def bind(self, exp: core.Exp, types: Sequence[Type]) -> list[Var]:
-        targets = [Var("t", type) for type in types]
-        self.stmts.append(Stmt(tuple(targets), exp, self._span))
-        return targets
-
-    def op(self, op: Op, *args: Atom) -> Var:
-        prim = result_prim(op, tuple(arg.prim for arg in args))
-        return self.bind(core.Apply(op, args), [Type(prim)])[0]
-
-    def size(self, array: Atom, axis: int = 0) -> Var:
-        assert isinstance(array, Var)
-        return self.bind(core.Size(array, axis), [_INDEX])[0]
-
-    def index(self, arrays: Atoms, *indices: Atom) -> list[Atom]:
-        for at in indices:
-            variables = [array for array in arrays if isinstance(array, Var)]
-            arrays = [self.bind(core.Index(array, at), [array.type.row])[0] for array in variables]
-        return list(arrays)
-
-    def inline(self, code: Lambda, args: Atoms) -> list[Atom]:
-        body = substitute(code.body, dict(zip(code.params, args, strict=True)))
-        self.stmts += body.stmts
-        return list(body.results)
-
-    def code(self, types: Sequence[Type], make: Callable[..., Atoms]) -> Lambda:
-        params, outer, self.stmts = tuple(Var("x", type) for type in types), self.stmts, []
-        results = tuple(make(*params))
-        body, self.stmts = Body(tuple(self.stmts), results), outer
-        return Lambda(params, body)
-
-    def branch(
-        self, condition: Atom, then: Callable[[], Atoms], otherwise: Callable[[], Atoms]
-    ) -> list[Var]:
-        first, second = self.code([], then).body, self.code([], otherwise).body
-        return self.bind(core.If(condition, first, second), list(map(type_of, first.results)))
-
-    def tabulate(
-        self, count: Atom, shapes: Sequence[RowShape], row: Callable[[Var], Atoms]
-    ) -> list[Var]:
-        element = self.code([_INDEX], row)
-        prims = [result.prim for result in element.body.results]
-        types = [
-            Type(p, (False, *(n is None for n in s))) for p, s in zip(prims, shapes, strict=True)
-        ]
-        return self.bind(core.Tabulate(count, element, tuple(shapes)), types)
-
-    def repeat(self, state: Atoms, step: Callable[..., Atoms]) -> list[Var]:
-        types = list(map(type_of, state))
-        return self.bind(core.While(tuple(state), self.code(types, step)), types)
-
-    def shape(self, value: Atom, skip: int = 0) -> RowShape:
-        ragged = list(enumerate(type_of(value).ragged))[skip:]
-        return tuple(None if is_ragged else self.size(value, axis) for axis, is_ragged in ragged)
-
-
-def _rewrite(w: _Writer, exp: core.Reduce | core.Scan | core.Hist, types: list[Type]) -> Atoms:
+def _rewrite(w: Writer, exp: core.Reduce | core.Scan | core.Hist, types: list[Type]) -> Atoms:
     inner = _elementwise(exp.monoid)
     if isinstance(exp, core.Hist):
         regular = not any(any(type.ragged[exp.depth :]) for type in types)
@@ -113,10 +47,19 @@ def _rewrite(w: _Writer, exp: core.Reduce | core.Scan | core.Hist, types: list[T
         return _by_column(w, exp, inner)
     # The operator may change the outer size of its operands.
     shapes = [(None, *w.shape(n, 1)) if type_of(n).rank else () for n in exp.monoid.neutral]
-    values = w.tabulate(exp.count, shapes, lambda i: w.inline(exp.element, [i]))
+    count = w.op(Op.ADD, exp.count, i64(1))
+
+    def neutral_then_elements(i: Var) -> Atoms:
+        def element() -> Atoms:
+            return w.inline(exp.element, [w.op(Op.SUB, i, i64(1))])
+
+        return w.branch(w.op(Op.EQ, i, i64(0)), lambda: exp.monoid.neutral, element)
+
+    values = w.tabulate(count, shapes, neutral_then_elements)
     if isinstance(exp, core.Reduce):
-        return _reduce_by_halving(w, exp, values, shapes)
-    return _scan_by_doubling(w, exp, values, shapes)
+        return w.index(_halve_to_one(w, exp.monoid.operator, count, values, shapes), i64(0))
+    scanned = _scan_by_doubling(w, exp.monoid.operator, count, values, shapes)
+    return w.tabulate(exp.count, exp.shapes, lambda i: w.index(scanned, w.op(Op.ADD, i, i64(1))))
 
 
 def _elementwise(monoid: Monoid) -> Lambda | None:
@@ -143,7 +86,7 @@ def _elementwise(monoid: Monoid) -> Lambda | None:
     return code if list(map(type_of, code.body.results)) * 2 == types else None
 
 
-def _by_column(w: _Writer, exp: core.Reduce | core.Scan, inner: Lambda) -> Atoms:
+def _by_column(w: Writer, exp: core.Reduce | core.Scan, inner: Lambda) -> Atoms:
     neutral = exp.monoid.neutral
     shapes = [w.shape(value) for value in neutral]
     rows = w.tabulate(exp.count, shapes, lambda i: w.inline(exp.element, [i]))
@@ -151,7 +94,7 @@ def _by_column(w: _Writer, exp: core.Reduce | core.Scan, inner: Lambda) -> Atoms
 
     def column(j: Var) -> Atoms:
         monoid = Monoid(inner, tuple(w.index(neutral, j)), exp.monoid.commutative)
-        element = w.code([_INDEX], lambda i: w.index(rows, i, j))
+        element = w.code([INDEX], lambda i: w.index(rows, i, j))
         if isinstance(exp, core.Reduce):
             return w.bind(
                 core.Reduce(exp.count, element, monoid), list(map(type_of, monoid.neutral))
@@ -166,7 +109,7 @@ def _by_column(w: _Writer, exp: core.Reduce | core.Scan, inner: Lambda) -> Atoms
     return [w.bind(core.Transpose(array), [array.type])[0] for array in columns]
 
 
-def _hist_by_cell(w: _Writer, exp: core.Hist, inner: Lambda) -> Atoms:
+def _hist_by_cell(w: Writer, exp: core.Hist, inner: Lambda) -> Atoms:
     neutral, width = exp.monoid.neutral, w.size(exp.dests[0], exp.depth)
     shapes = [()] * exp.depth + [w.shape(dest, exp.depth) for dest in exp.dests]
     writes = w.tabulate(exp.count, shapes, lambda i: w.inline(exp.element, [i]))
@@ -179,14 +122,14 @@ def _hist_by_cell(w: _Writer, exp: core.Hist, inner: Lambda) -> Atoms:
     def combined() -> Atoms:
         # All columns have one operator, and so one neutral element.
         monoid = Monoid(inner, tuple(w.index(neutral, i64(0))), exp.monoid.commutative)
-        count, element = w.op(Op.MUL, exp.count, width), w.code([_INDEX], cell)
+        count, element = w.op(Op.MUL, exp.count, width), w.code([INDEX], cell)
         hist = core.Hist(exp.dests, count, element, exp.depth + 1, monoid)
         return w.bind(hist, [dest.type for dest in exp.dests])
 
     return w.branch(w.op(Op.LT, i64(0), width), combined, lambda: exp.dests)
 
 
-def _hist_in_turn(w: _Writer, exp: core.Hist) -> Atoms:
+def _hist_in_turn(w: Writer, exp: core.Hist) -> Atoms:
     types = [dest.type for dest in exp.dests]
 
     def step(i: Var, *dests: Var) -> Atoms:
@@ -202,47 +145,44 @@ def _hist_in_turn(w: _Writer, exp: core.Hist) -> Atoms:
                     inside, lambda: within(w.index(slots, rest[0]), rest[1:]), lambda: dests
                 )
             new = w.inline(exp.monoid.operator, [*slots, *values])
-            write = w.code([_INDEX], lambda _: [*indices, *new])
+            write = w.code([INDEX], lambda _: [*indices, *new])
             return w.bind(core.Scatter(dests, i64(1), write, exp.depth, distinct=True), types)
 
         return within(dests, indices)
 
-    return w.bind(core.For(exp.count, exp.dests, w.code([_INDEX, *types], step)), types)
+    return w.bind(core.For(exp.count, exp.dests, w.code([INDEX, *types], step)), types)
 
 
-def _reduce_by_halving(
-    w: _Writer, exp: core.Reduce, values: Atoms, shapes: list[RowShape]
+def _halve_to_one(
+    w: Writer, operator: Lambda, count: Atom, values: Atoms, shapes: list[RowShape]
 ) -> Atoms:
-    def combine(left: Atoms, right: Atoms) -> Atoms:
-        return w.inline(exp.monoid.operator, [*left, *right])
-
-    def halve(_: Var, count: Var, *old: Var) -> Atoms:
+    def halve(_: Var, remaining: Var, *old: Var) -> Atoms:
         def pair(i: Var) -> Atoms:
+            def combined() -> Atoms:
+                return w.inline(operator, [*first, *w.index(old, right)])
+
             left = w.op(Op.ADD, i, i)
             right, first = w.op(Op.ADD, left, i64(1)), w.index(old, left)
-            paired = w.op(Op.LT, right, count)
-            return w.branch(paired, lambda: combine(first, w.index(old, right)), lambda: first)
+            return w.branch(w.op(Op.LT, right, remaining), combined, lambda: first)
 
-        half = w.op(Op.QUOT, w.op(Op.ADD, count, i64(1)), i64(2))
+        half = w.op(Op.QUOT, w.op(Op.ADD, remaining, i64(1)), i64(2))
         return [w.op(Op.LT, i64(1), half), half, *w.tabulate(half, shapes, pair)]
 
-    _, count, *last = w.repeat([w.op(Op.LT, i64(1), exp.count), exp.count, *values], halve)
-    neutral, any_left = exp.monoid.neutral, w.op(Op.LT, i64(0), count)
-    return w.branch(any_left, lambda: w.index(last, i64(0)), lambda: neutral)
+    return w.repeat([w.op(Op.LT, i64(1), count), count, *values], halve)[2:]
 
 
-def _scan_by_doubling(w: _Writer, exp: core.Scan, values: Atoms, shapes: list[RowShape]) -> Atoms:
+def _scan_by_doubling(
+    w: Writer, operator: Lambda, count: Atom, values: Atoms, shapes: list[RowShape]
+) -> Atoms:
     def double(_: Var, distance: Var, *old: Var) -> Atoms:
         def extended(i: Var) -> Atoms:
             def combined() -> Atoms:
-                earlier = w.index(old, w.op(Op.SUB, i, distance))
-                return w.inline(exp.monoid.operator, [*earlier, *own])
+                return w.inline(operator, [*w.index(old, w.op(Op.SUB, i, distance)), *own])
 
             own = w.index(old, i)
             return w.branch(w.op(Op.LE, distance, i), combined, lambda: own)
 
         further = w.op(Op.ADD, distance, distance)
-        return [w.op(Op.LT, further, exp.count), further, *w.tabulate(exp.count, shapes, extended)]
+        return [w.op(Op.LT, further, count), further, *w.tabulate(count, shapes, extended)]
 
-    _, _, *last = w.repeat([w.op(Op.LT, i64(1), exp.count), i64(1), *values], double)
-    return w.tabulate(exp.count, exp.shapes, lambda i: w.index(last, i))
+    return w.repeat([w.op(Op.LT, i64(1), count), i64(1), *values], double)[2:]

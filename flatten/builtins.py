@@ -6,6 +6,7 @@ sends lanes down two arms. The fourth, segiota, is never stored: it is `Nested.i
 
 from collections.abc import Sequence
 
+from dpc.flatten.delayed import product_fits
 from dpc.flatten.host import Host, buffer_var
 from dpc.flatten.launch import seg_map, seg_scan, seg_scatter
 from dpc.flatten.levels import ArmCut, Level, Nested, RaggedCut, RegularCut, Root, at_lane
@@ -27,7 +28,9 @@ def extend(host: Host, level: Level, count: Term) -> Nested:
             host.place(check)
         return Nested(level, RegularCut(level.total, length, length), index)
     if not length.free:
-        total = level.total * (length.max(0) if checks else length)
+        width = length.max(0) if checks else length
+        host.place(product_fits(level.total, width, host.span))
+        total = level.total * width
         return Nested(level, RegularCut(level.total, length, total), index, tuple(checks))
     in_row = at_lane(level, host.terms.row)
     cut, hidden = _existing_cut(host, level, length)

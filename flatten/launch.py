@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 
 from dpc.flatten import segmented as seg
-from dpc.flatten.delayed import product_fits
 from dpc.flatten.host import Host, buffer_var
-from dpc.flatten.levels import Level, Nested, RaggedCut, RegularCut, ancestry, at_lane
+from dpc.flatten.levels import Level, Nested, RaggedCut, RegularCut, at_lane
 from dpc.flatten.placement import Scope, scalar_var
 from dpc.flatten.terms import Load, Substitution, Term, reachable
 from dpc.flatten.unfilter import unfilter
@@ -84,7 +83,6 @@ class _Launch:
         self.outputs = tuple(buffer_var(value.prim) for value in values)
         cut, checks, values = _in_kernel_terms(host, level, values, self.segmented)
         self._checks = bool(isinstance(level, Nested) and level.unproved)
-        _check_total(host, level)
         row, position = scalar_var(Prim.I64, "row"), scalar_var(Prim.I64, "position")
         self._space = seg.Space(host.atom(level.total), _rows(host, cut), row, position)
         self._per_row = Scope(host, {host.terms.row: row}, host.span)
@@ -152,10 +150,3 @@ def _rows(host: Host, cut: SpaceCut | None) -> seg.Regular | seg.Ragged | None:
         # A negative width has a check that fails in the first row.
         return seg.Regular(host.atom(cut.rows), host.atom(cut.width.max(0)))
     return seg.Ragged(host.atom(cut.rows), cut.offsets) if cut else None
-
-
-def _check_total(host: Host, level: Level) -> None:
-    """A product of sizes that wraps would give a buffer too small for what is written to it."""
-    for cut in (nested.cut for nested in ancestry(level)[1:]):
-        if isinstance(cut, RegularCut):
-            host.place(product_fits(cut.rows, cut.width.max(0), host.span))

@@ -340,11 +340,13 @@ class Substitution:
         self._binders = frozenset().union(*(term.free for term in replacements))
 
     def __call__(self, term: Term) -> Term:
-        if term.free.isdisjoint(self._binders):
-            return term
-        if term not in self._done:
-            self._done[term] = term.table.rebuild(term.head, self.all(term.args), term.prim)
-        return self._done[term]
+        return self.all([term])[0]
 
     def all(self, terms: Iterable[Term]) -> Args:
-        return tuple([self(term) for term in terms])
+        # This recursion is through plain calls only, which take no C stack however deep they go.
+        results = []
+        for term in terms:
+            if term not in self._done and not term.free.isdisjoint(self._binders):
+                self._done[term] = term.table.rebuild(term.head, self.all(term.args), term.prim)
+            results.append(self._done.get(term, term))
+        return tuple(results)

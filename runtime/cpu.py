@@ -26,6 +26,7 @@ from dpc.runtime.threads import ThreadPool, thread_count
 
 _CACHE_LINE = 64
 _MOST_PARTIALS = 1024
+_PRIMS = {prim.dtype: prim for prim in Prim}
 _BLOCK = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)
 
 
@@ -67,7 +68,7 @@ class CpuBackend(Backend):
 
     def upload(self, array: NDArray[Any]) -> Buffer:
         address = array.ctypes.data if array.size else self.failure_address
-        return Buffer(self, Prim(array.dtype.name), array.size, address, array, False)
+        return Buffer(self, _PRIMS[array.dtype], array.size, address, array, False)
 
     def download(self, buffer: Buffer) -> NDArray[Any]:
         assert isinstance(buffer.owner, np.ndarray)

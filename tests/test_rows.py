@@ -166,7 +166,12 @@ def test_duplicate_indices_write_one_whole_value(backend):
 
 
 @pytest.mark.parametrize(
-    "code", ["flatten (map iota [n, n, n, n])", "flatten (tabulate_2d n 4 (+))"]
+    "code",
+    [
+        "flatten (map iota [n, n + 1, n, n])",
+        "flatten (tabulate_2d n 4 (+))",
+        "flatten (map iota [n, n, n, n])",
+    ],
 )
 def test_a_size_that_would_wrap_is_an_error(backend, code):
     if backend == "interp":
