@@ -1,5 +1,6 @@
 """The front end: from source text to a core program for each entry point."""
 
+import gc
 import sys
 import threading
 from collections.abc import Iterator, Mapping
@@ -14,13 +15,15 @@ from dpc.lang.types.typed import Definition
 
 # Python frames, which take no C stack. A pair of parentheses takes about 25 of them to parse.
 _RECURSION_LIMIT = 30_000
-_LOCK = threading.RLock()  # The recursion limit belongs to all threads.
+_LOCK = threading.RLock()  # The interpreter's settings belong to all threads.
 
 
 @contextmanager
-def _deep_recursion(source: Source) -> Iterator[None]:
+def _compiling(source: Source) -> Iterator[None]:
+    """Allows deep recursion, and pauses the collector, which would rescan the growing trees."""
     with _LOCK:
-        limit = sys.getrecursionlimit()
+        limit, collects = sys.getrecursionlimit(), gc.isenabled()
+        gc.disable()
         sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
         try:
             yield
@@ -31,6 +34,8 @@ def _deep_recursion(source: Source) -> Iterator[None]:
             ) from None
         finally:
             sys.setrecursionlimit(limit)
+            if collects:
+                gc.enable()
 
 
 class _Signatures(Mapping[str, Signature]):
@@ -41,7 +46,7 @@ class _Signatures(Mapping[str, Signature]):
         self._entries = entries
 
     def __getitem__(self, name: str) -> Signature:
-        with _deep_recursion(self._source):
+        with _compiling(self._source):
             return self._entries[name].signature()
 
     def __contains__(self, name: object) -> bool:
@@ -61,13 +66,13 @@ class CheckedProgram:
         self._entries = entries
 
     def elaborate(self, entry: str) -> core.Program:
-        with _deep_recursion(self.sources[0]):
+        with _compiling(self.sources[0]):
             return self._entries[entry].elaborate()
 
 
 def load(source: Source) -> CheckedProgram:
     """Parses and type-checks a program. Imports are found beside `source.path`."""
-    with _deep_recursion(source):
+    with _compiling(source):
         importer = Importer()
         definitions: dict[str, Definition] = {}
         importer.check(source, definitions)

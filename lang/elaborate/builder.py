@@ -25,8 +25,8 @@ from dpc.lang.types.terms import ANY
 
 Message = tuple[str | Atom, ...]
 
-# Statements and inlined calls, together. About ten seconds and 300 MB of elaboration.
-MAX_WORK = 500_000
+# Statements and inlined calls, together. About five seconds and 200 MB of elaboration.
+MAX_WORK = 200_000
 
 # Only what sizes and `match` need is folded here; the simplifier does the rest.
 _FOLDS: dict[Op, Callable[[int, int], int]] = {
@@ -119,7 +119,7 @@ class Builder:
         targets = tuple([self._variable(name, type) for type in types])
         self._open[-1].stmts.append(core.Stmt(targets, exp, self.span))
         if isinstance(exp, core.Apply | core.Index):
-            self.sizes.definitions[targets[0]] = exp
+            self.sizes.define(targets[0], exp)
         return targets
 
     def value(self, exp: core.Exp, layout: Layout) -> Value:

@@ -70,11 +70,12 @@ class Calls(Patterns):
         if definition and (definition.recursive or definition in self._huge):
             return self._call(definition, closure, args)
         before = b.work
-        result = self.eval(closure.code.body, self.enter(closure, args))
+        frame = self.enter(closure, args)
+        result = self.eval(closure.code.body, frame)
         if definition and closure.code.span and b.work - before > INLINE_LIMIT:
             is_first_order = not functions_in(layout_of(tuple_of(result, *args)))
-            params = definition.scheme.params
-            if is_first_order and all(p.observed for p in params if isinstance(p, terms.SizeVar)):
+            unnamed = [p for p in definition.scheme.params if isinstance(p, terms.SizeVar)]
+            if is_first_order and all(size in frame.bindings for size in unnamed):
                 self._huge.add(definition)
         return result
 

@@ -25,7 +25,7 @@ class Entry:
         type = definition.scheme.type
         while isinstance(arrow := resolve(type, reveal=True), terms.Arrow):
             self._domains.append(arrow.domain)
-            self._names.append(arrow.param and arrow.param.name)
+            self._names.append(arrow.param.name if arrow.param else None)
             type = arrow.result
         self._result = type
         name, span = definition.name, definition.span

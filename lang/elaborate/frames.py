@@ -54,7 +54,3 @@ class Native(Function):
     arity: int
     run: Callable[[list[Value]], Value]
     args: tuple[Value, ...] = ()
-
-
-# The function in the payload of a constructor that was not chosen. It is never applied.
-ABSENT = Function()

@@ -21,7 +21,8 @@ from dpc.lang.errors import CompileError
 from dpc.lang.prims import FALSE, TRUE, Const, Op, Prim, i64
 from dpc.lang.syntax.tree import Unsized, node
 
-ZERO, ONE = i64(0), i64(1)
+ZERO: Atom = i64(0)
+ONE: Atom = i64(1)
 
 
 @node
@@ -190,7 +191,7 @@ def sequence(b: Builder, first: Atom, second: Atom | None, operator: str, end: A
     stride = (
         b.apply(Op.SUB, second, first)
         if second
-        else b.cast(i64(1 - 2 * descends.value), first.prim)
+        else b.cast(i64(-1 if descends.value else 1), first.prim)
     )
 
     def element(index: Atom) -> Atom:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dpc.lang.core import Atom
 from dpc.lang.elaborate import arrays, scalars
 from dpc.lang.elaborate.builder import Builder
-from dpc.lang.elaborate.frames import ABSENT, Frame, Hint, Known
+from dpc.lang.elaborate.frames import Frame, Hint, Known, Native
 from dpc.lang.elaborate.values import (
     FILLER,
     TAG,
@@ -29,8 +29,6 @@ from dpc.lang.syntax.tree import Unsized
 from dpc.lang.types import terms, typed
 from dpc.lang.types.terms import ANY, RAGGED, Size, Symbol, Type, resolve, solved
 
-_ARITHMETIC = {"+": Op.ADD, "-": Op.SUB, "*": Op.MUL}
-
 
 class UnknownSize(CompileError):
     """No value in scope tells a size that is needed."""
@@ -51,8 +49,8 @@ class Patterns(ABC):
             case int():
                 return i64(size)
             case terms.Arithmetic(operator, left, right):
-                operands = [as_atom(self.size(operand, frame)) for operand in (left, right)]
-                return self.b.apply(_ARITHMETIC[operator], *operands)
+                operands = [self.size(operand, frame) for operand in (left, right)]
+                return scalars.operate(self.b, operator, operands, Prim.I64)
             case terms.Formula(_, exp, captures):
                 inner = Frame(frame)
                 inner.bindings = {symbol: Hint(value, frame) for symbol, value in captures}
@@ -81,7 +79,7 @@ class Patterns(ABC):
                 row = self.layout(element, frame, with_sizes)
                 return Rows(RAGGED if solved(size) is RAGGED else dim, row)
             case terms.Arrow():
-                return ABSENT
+                return Native(1, lambda _: arrays.blank(self.b, self.layout(target.result, frame)))
             case terms.Named():
                 raise CompileError(NO_F16, self.b.span)
             case _:
@@ -193,7 +191,10 @@ class Patterns(ABC):
         sum_type = resolve(type)
         assert isinstance(sum_type, terms.Sum)
         tag = tag_of(name, sum_type)
-        given = {TAG: Const(tag, TAG_TYPE), payload_label(tag): tuple_of(*payload)}
+        given: dict[str, Value] = {
+            TAG: Const(tag, TAG_TYPE),
+            payload_label(tag): tuple_of(*payload),
+        }
         return {
             label: given[label] if label in given else arrays.blank(self.b, self.layout(t, frame))
             for label, t in fields_of(sum_type).items()

@@ -8,6 +8,7 @@ from dpc.lang import core
 from dpc.lang.core import Atom
 from dpc.lang.elaborate import arrays, control
 from dpc.lang.elaborate.builder import Builder
+from dpc.lang.elaborate.sizes import wrap
 from dpc.lang.elaborate.values import (
     FILLER,
     TAG,
@@ -45,6 +46,8 @@ _SYMBOLS = {
 
 
 def constant(value: Scalar, prim: Prim) -> Const:
+    if prim.is_integer:
+        return Const(wrap(int(value), prim), prim)
     return Const(float(np.float32(value)) if prim is Prim.F32 else value, prim)
 
 

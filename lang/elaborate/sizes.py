@@ -25,12 +25,15 @@ class Sizes:
         self.definitions: dict[Var, core.Apply | core.Index] = {}
         self.factors: list[list[Atom]] = []  # The atoms that are known to hold each factor.
         self._numbers: dict[Hashable, int] = {}
-        self._equals: dict[Var, Atom] = {}
         self._polynomials: dict[Var, Polynomial] = {}
         self._counts: set[Var] = set()
 
+    def define(self, var: Var, exp: core.Apply | core.Index) -> None:
+        self.definitions[var] = exp
+        self._polynomials[var] = self._expand(var, exp)
+
     def equate(self, new: Var, old: Atom) -> None:
-        self._equals[new] = old
+        self._polynomials[new] = self.polynomial(old)
         if self.is_count(old):
             self._counts.add(new)
 
@@ -62,12 +65,11 @@ class Sizes:
                 return (((), int(atom.value)),) if atom.value else ()
             return self._factor(atom, atom)
         if atom not in self._polynomials:
-            old = self._equals.get(atom)
-            self._polynomials[atom] = self._expand(atom) if old is None else self.polynomial(old)
+            self._polynomials[atom] = self._factor(atom, atom)
         return self._polynomials[atom]
 
-    def _expand(self, var: Var) -> Polynomial:
-        match self.definitions.get(var):
+    def _expand(self, var: Var, exp: core.Apply | core.Index) -> Polynomial:
+        match exp:
             case core.Apply(op, args):
                 operands = [self.polynomial(arg) for arg in args]
                 if var.prim is Prim.I64 and op in (Op.ADD, Op.SUB, Op.MUL):
@@ -77,8 +79,6 @@ class Sizes:
                 return self._factor((op, var.prim, *operands), var)
             case core.Index(array, index):
                 return self._factor((array, self.polynomial(index)), var)
-            case _:
-                return self._factor(var, var)
 
     def _factor(self, key: Hashable, holder: Atom) -> Polynomial:
         number = self._numbers.setdefault(key, len(self._numbers))

@@ -14,9 +14,13 @@ T = TypeVar("T")
 
 @dataclass_transform(frozen_default=True, eq_default=False)
 def node(cls: type[T]) -> type[T]:
-    """A frozen dataclass that compares by identity. Fewer methods make start-up faster."""
+    """An immutable dataclass that compares by identity.
+
+    Only the type checker enforces that: generating `__setattr__` for the hundred classes of the
+    front end would take a third of its start-up time.
+    """
     cls.__doc__ = cls.__doc__ or cls.__name__  # Else `dataclass` inspects the class to write one.
-    return dataclass(frozen=True, eq=False, repr=False)(cls)
+    return dataclass(eq=False, repr=False)(cls)
 
 
 @node

@@ -38,7 +38,7 @@ class Annotations(Inference, ABC):
     def type_binding(self, binding: tree.TypeBinding) -> Constructor:
         with self.nested():
             params = self.type_params(binding.params)
-            definition = binding.definition and self.type(binding.definition)
+            definition = self.type(binding.definition) if binding.definition else None
         self.finish()
         return Constructor(binding.name.text, tuple(params), definition)
 
@@ -60,7 +60,7 @@ class Annotations(Inference, ABC):
             case tree.ArrowType(_, name, domain, result):
                 domain_type = self.type(domain)
                 with self.nested(0):
-                    param = name and self.declare(name.text, domain_type)
+                    param = self.declare(name.text, domain_type) if name else None
                     return arrow(domain_type, self.type(result), param)
             case tree.Existential(_, sizes, body):
                 with self.nested(0):
@@ -97,10 +97,7 @@ class Annotations(Inference, ABC):
         span = pattern.span
         match pattern:
             case tree.Name(_, name):
-                type = self.opened(type)
-                for var in terms.free_variables(type):
-                    if isinstance(var, terms.SizeVar):
-                        var.observed = True
+                type = self.opened(type, span)
                 return typed.Bind(self.declare(name, type), type)
             case tree.Literal():
                 literal = self.literal(pattern)
@@ -120,8 +117,7 @@ class Annotations(Inference, ABC):
                 return typed.Variant(name, tuple(self.pattern(*i, subject) for i in items), type)
             case tree.AnnotatedPattern(_, inner, annotation):
                 written = self.type(annotation)
-                annotated = self.infer_anonymous(written)
-                expect(annotated, type, span, subject)
+                annotated = self.annotate(written, type, span, subject)
                 inner_pattern = self.pattern(inner, annotated, subject)
                 return typed.Annotated(self.site(span), inner_pattern, written)
             case _:

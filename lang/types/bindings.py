@@ -9,6 +9,7 @@ from dpc.lang.syntax import tree
 from dpc.lang.types import coverage, terms, typed, unify
 from dpc.lang.types.annotations import Annotations, arrow, require_distinct_variables
 from dpc.lang.types.scope import Local, Module, Space
+from dpc.lang.types.sizes import arithmetic
 from dpc.lang.types.terms import ANY, Parameter, Scheme, Size, SizeVar, Symbol, Type
 from dpc.lang.types.unify import expect
 
@@ -23,10 +24,6 @@ class Bindings(Annotations):
 
     @abstractmethod
     def infer(self, exp: tree.Exp) -> Typed: ...
-
-    @abstractmethod
-    def arithmetic(self, exp: typed.Exp) -> Size | None:
-        """An expression as a size, if it is plain arithmetic."""
 
     def check(self, exp: tree.Exp, expected: Type, subject: str) -> typed.Exp:
         checked, type = self.infer(exp)
@@ -52,17 +49,18 @@ class Bindings(Annotations):
     ) -> tuple[typed.Lambda, Type, list[Parameter]]:
         """The code, its type and its written type parameters. Its body may call `itself`."""
         require_distinct_variables(exp.type_params, exp.params)
-        outer = self.scope
         with self.nested():
             if itself and exp.params:
                 self.scope.members[Space.TERM, name] = itself
             written = self.type_params(exp.type_params)
             domains = [self.fresh() for _ in exp.params]
+            for domain in domains:
+                domain.observed = True
             params = [
                 self.irrefutable(param, domain, "the argument")
                 for param, domain in zip(exp.params, domains, strict=True)
             ]
-            returns = exp.returns and self.type(exp.returns)
+            returns = self.type(exp.returns) if exp.returns else None
             sizes = tuple(param for param in written if isinstance(param, Symbol))
             assumed = returns or self.fresh()
             if itself:
@@ -73,18 +71,20 @@ class Bindings(Annotations):
                 subject = f"the result of `{name}`"
                 expect(assumed, result, _result_of(exp.body).span, subject, unify.ignore_sizes)
             type = self._arrows(params, domains, self.leaving(result, self.level))
-        assert self.scope is outer
         # Variables inside tuple patterns cannot be named by the function's type.
-        hidden = {var: ANY for param in params for var in _inner_symbols(typed.bare(param))}
+        hidden = [var for param in params for var in _inner_symbols(typed.bare(param))]
         code = typed.Lambda(self.site(exp.span), sizes, tuple(params), body)
-        return code, terms.substitute(type, dict(hidden)), written
+        return code, terms.substitute(type, dict.fromkeys(hidden, ANY)), written
 
     def _body(self, exp: tree.Lambda, name: str, returns: Type | None) -> Typed:
+        body, type = self.infer(exp.body)
         if returns is None:
-            return self.infer(exp.body)
+            return body, type
         subject = f"the result of `{name}`" if name else "the result of this function"
-        body = self.check(exp.body, self.infer_anonymous(returns), subject)
-        return typed.Conform(self.site(_result_of(exp.body).span), body, returns), returns
+        span = _result_of(exp.body).span
+        return typed.Conform(self.site(span), body, returns), self.annotate(
+            returns, type, span, subject
+        )
 
     def _arrows(self, params: list[typed.Pattern], domains: Sequence[Type], result: Type) -> Type:
         for param, domain in reversed(list(zip(params, domains, strict=True))):
@@ -125,7 +125,7 @@ class Bindings(Annotations):
             raise CompileError("only a function can have type parameters", binding.pattern.span)
         pattern = self.irrefutable(binding.pattern, type, "the value")
         if isinstance(variable := typed.bare(pattern), typed.Bind):
-            variable.symbol.equals = self.arithmetic(value)
+            variable.symbol.equals = arithmetic(value)
         for size, param in zip(sizes, binding.sizes, strict=True):
             if size not in _measured(pattern):
                 problem = f"`{size.name}` is not the size of any array in this pattern"
@@ -147,7 +147,9 @@ class Bindings(Annotations):
         otherwise, second = self.branch(exp.otherwise)
         type = self.joined(first, second, exp.otherwise, "like the `then` branch, this")
         self.forbid_functions(type, exp.span, "the result of `if`")
-        return typed.If(self.site(exp.span), condition, then, otherwise), self.opened(type)
+        return typed.If(self.site(exp.span), condition, then, otherwise), self.opened(
+            type, exp.span
+        )
 
     def match(self, exp: tree.Match) -> Typed:
         subject, subject_type = self.infer(exp.subject)
@@ -166,7 +168,9 @@ class Bindings(Annotations):
         assert result is not None
         patterns = [pattern for pattern, _ in cases]
         self._coverings.append((patterns, exp.span, "this `match` has no case for"))
-        return typed.Match(self.site(exp.span), subject, tuple(cases)), self.opened(result)
+        return typed.Match(self.site(exp.span), subject, tuple(cases)), self.opened(
+            result, exp.span
+        )
 
     def loop(self, exp: tree.Loop) -> Typed:
         require_distinct_variables((), [exp.pattern])
@@ -204,10 +208,11 @@ class Bindings(Annotations):
             for var, start in starts.items():
                 if var.link is not None or var in kept:
                     unify.link_sizes(var, start)
-                var.rigid = True
+                else:
+                    var.rigid = True
         self.forbid_functions(type, exp.pattern.span, "the state of a loop")
         loop = typed.Loop(self.site(exp.span), pattern, initial, item, over, body)
-        return loop, self.opened(self.leaving(type, self.level))
+        return loop, self.opened(self.leaving(type, self.level), exp.span)
 
 
 def _result_of(exp: tree.Exp) -> tree.Exp:

@@ -7,7 +7,7 @@ from dpc.lang.prims import Prim
 from dpc.lang.syntax import tree
 from dpc.lang.syntax.expressions import PREFIX
 from dpc.lang.syntax.tree import text_of
-from dpc.lang.types import terms, typed, unify
+from dpc.lang.types import sizes, terms, typed, unify
 from dpc.lang.types.annotations import count
 from dpc.lang.types.bindings import Bindings, Typed
 from dpc.lang.types.scope import (
@@ -22,7 +22,7 @@ from dpc.lang.types.scope import (
     suggestion,
 )
 from dpc.lang.types.show import describe
-from dpc.lang.types.terms import ANY, RAGGED, Arrow, Size, Symbol, Type
+from dpc.lang.types.terms import ANY, RAGGED, Arrow, Size, Type
 from dpc.lang.types.unify import expect
 
 _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
@@ -37,11 +37,11 @@ OPERATORS: dict[str, frozenset[Prim] | None] = {
     PREFIX["!"]: terms.INTEGERS | {Prim.BOOL},
 }
 
+# The ranges whose size is their end: their first element, any second one, and their operator.
+_COUNTING_RANGES = ((0, "", "..<"), (0, 1, "..<"), (1, "", "..."), (1, 2, "..."))
+
 # The library's way to the elaborator's operations. They have no types: the library gives them some.
 INTRINSICS = Module()
-
-# Beyond this many variables, arithmetic is not worth keeping as a size, and could grow without end.
-_MAX_SIZE_TERMS = 16
 
 
 class Checker(Bindings):
@@ -50,13 +50,12 @@ class Checker(Bindings):
     def __init__(self, scope: Module, in_library: bool, is_entry: bool = False) -> None:
         super().__init__(scope, in_library)
         self._is_entry = is_entry
-        self._uses: list[Symbol] = []
 
     def infer(self, exp: tree.Exp) -> Typed:
         site = self.site(exp.span)
         match exp:
             case tree.Name() | tree.Project():
-                return self._name(exp)
+                return self._qualified(exp)
             case tree.Apply():
                 return self._apply(exp)
             case tree.Literal():
@@ -114,7 +113,7 @@ class Checker(Bindings):
                 value, type = self.infer(inner)
                 return typed.Unsafe(site, value) if attribute == "unsafe" else value, type
             case tree.LocalOpen(_, path, body):
-                module = as_module(self._meaning(path), path.span)
+                module = as_module(self._head(path)[0], path.span)
                 with self.nested(0):
                     self.scope.members.update(module.members)
                     return self.infer(body)
@@ -123,33 +122,40 @@ class Checker(Bindings):
 
     # Names
 
-    def _meaning(self, exp: tree.Exp) -> Meaning | None:
-        """What an expression names, if it is a name or a member of a module."""
-        if isinstance(exp, tree.Name):
-            if exp.text.startswith("_"):
-                problem = f"`{exp.text}` cannot be used, since its name starts with an underscore"
-                raise CompileError(problem, exp.span)
-            return self.scope.find(Space.TERM, exp)
-        if isinstance(exp, tree.Project):
-            module = self._meaning(exp.record)
-            if module is INTRINSICS:
-                return Builtin(exp.label.text)
-            if isinstance(module, Module | Functor):
-                owner = exp.record.text if isinstance(exp.record, tree.Name) else ""
-                module = as_module(module, exp.record.span)
-                return module.find(Space.TERM, exp.label, owner or text_of(exp.record.span))
-        return None
+    def _head(self, exp: tree.Exp) -> tuple[Meaning | None, tree.Exp, list[tree.Project]]:
+        """Splits `m.x.a.b` into what `m.x` means, if it is a name, `m.x` itself, and the rest."""
+        projections = []
+        while isinstance(exp, tree.Project):
+            projections.append(exp)
+            exp = exp.record
+        if not isinstance(exp, tree.Name):
+            return None, exp, projections[::-1]
+        if exp.text.startswith("_"):
+            problem = f"`{exp.text}` cannot be used, since its name starts with an underscore"
+            raise CompileError(problem, exp.span)
+        meaning, owner = self.scope.find(Space.TERM, exp), exp.text
+        while projections and isinstance(meaning, Module | Functor):
+            module = as_module(meaning, exp.span)
+            exp = projections.pop()
+            name = exp.label
+            meaning = (
+                Builtin(name.text) if module is INTRINSICS else module.find(Space.TERM, name, owner)
+            )
+            owner = name.text
+        return meaning, exp, projections[::-1]
 
-    def _name(self, exp: tree.Name | tree.Project) -> Typed:
-        site = self.site(exp.span)
-        match meaning := self._meaning(exp):
-            case None:
-                assert isinstance(exp, tree.Project)
-                record, type = self.infer(exp.record)
-                step, type = self._step(type, exp.label, exp.record.span)
-                return typed.Select(site, record, step), type
+    def _qualified(self, exp: tree.Name | tree.Project) -> Typed:
+        meaning, head, projections = self._head(exp)
+        value, type = self._name(meaning, head.span) if meaning else self.infer(head)
+        for projection in projections:
+            type = self._field(type, projection.label, projection.record.span)
+            value = typed.Select(self.site(projection.span), value, projection.label.text)
+        return value, type
+
+    def _name(self, meaning: Meaning, span: Span) -> Typed:
+        site = self.site(span)
+        match meaning:
             case Local(symbol, scheme):
-                self._uses.append(symbol)
                 instance, type = self.instantiate(scheme)
                 return typed.Variable(site, symbol, instance), type
             case typed.Definition():
@@ -157,68 +163,33 @@ class Checker(Bindings):
                 if meaning is self.current:
                     meaning.recursive = True
                     type = _any_sizes(type, meaning.scheme)
-                return typed.Variable(site, meaning, instance), self.opened(type)
+                return typed.Variable(site, meaning, instance), self.opened(type, span)
             case Builtin(name):
-                type = self._operator(name, exp.span) if name in OPERATORS else self.fresh()
+                type = self._operator(name, span) if name in OPERATORS else self.fresh()
                 return typed.Intrinsic(site, name, type), type
             case _:
-                raise CompileError(f"`{text_of(exp.span)}` is a module, not a value", exp.span)
+                raise CompileError(f"`{text_of(span)}` is a module, not a value", span)
 
     def _operator(self, name: str, span: Span) -> Type:
-        var = self.fresh(span, OPERATORS[name])
-        var.comparable = var.prims is None
-        operand = Prim.BOOL if name in ("&&", "||") else var
-        var.link = None if operand is var else operand
+        prims = OPERATORS[name]
+        operand: Type = Prim.BOOL
+        if prims != frozenset({Prim.BOOL}):
+            operand = self.fresh(span, prims)
+            operand.comparable = prims is None
         if name in PREFIX.values():
             return Arrow(operand, operand)
         return Arrow(operand, Arrow(operand, Prim.BOOL if name in _COMPARISONS else operand))
 
-    # Sizes
+    # Annotations
 
     def size(self, exp: tree.Exp) -> Size:
-        return self._sized(exp, Prim.I64, "a size")[1]
-
-    def _sized(self, exp: tree.Exp, expected: Type, subject: str) -> tuple[typed.Exp, Size]:
-        """Checks an expression, and also gives it in the form that types can mention."""
-        first_use = len(self._uses)
-        checked = self.check(exp, expected, subject)
-        size = self.arithmetic(checked) if terms.resolve(expected) is Prim.I64 else None
-        if size is None and isinstance(checked, typed.Variable):
-            size = checked.target if isinstance(checked.target, Symbol) else None
-        if size is None:
-            captures = tuple((symbol, symbol) for symbol in dict.fromkeys(self._uses[first_use:]))
-            size = terms.Formula(text_of(exp.span), checked, captures)
-        return checked, size
-
-    def arithmetic(self, exp: typed.Exp, depth: int = 4) -> Size | None:
-        match exp:
-            case typed.Literal(value=int(value)):
-                return value
-            case typed.Variable(target=Symbol() as symbol):
-                return symbol if symbol.equals is None else symbol.equals
-            case typed.Apply(_, typed.Intrinsic(name="+" | "-" | "*" as name), (a, b)) if depth:
-                left, right = self._operand(a, depth - 1), self._operand(b, depth - 1)
-                if left is not None and right is not None:
-                    size = terms.Arithmetic(name, left, right)
-                    return size if _weight(size) <= _MAX_SIZE_TERMS else None
-        return None
-
-    def _operand(self, exp: typed.Exp, depth: int) -> Size | None:
-        size = self.arithmetic(exp, depth)
-        if size is not None or isinstance(exp, typed.Literal):
-            return size
-        symbols = _mentioned(exp)
-        if symbols is None:
-            return None
-        text = text_of(exp.span) if exp.span else ""
-        return terms.Formula(text, exp, tuple((symbol, symbol) for symbol in symbols))
+        return sizes.size_of(self.check(exp, Prim.I64, "a size"))
 
     def _ascribe(self, span: Span, inner: tree.Exp, written: Type, coerces: bool) -> Typed:
         value, found = self.infer(inner)
-        type = self.infer_anonymous(written)
-        rule = _only_anonymous(type, written) if coerces else unify.unify_sizes
-        expect(type, found, inner.span, "as its annotation says, this", rule)
-        return typed.Conform(self.site(span), value, written), self.opened(type)
+        rule = unify.link_unobserved if coerces else unify.unify_sizes
+        type = self.annotate(written, found, inner.span, "as its annotation says, this", rule)
+        return typed.Conform(self.site(span), value, written), self.opened(type, span)
 
     # Functions
 
@@ -235,22 +206,23 @@ class Checker(Bindings):
                 except unify.Mismatch:
                     raise _not_a_function(exp, name, position, type) from None
             subject = _argument(exp, name, position)
+            value, type = self.check(arg, arrow.domain, subject), arrow.result
             if arrow.param:
-                value, size = self._sized(arg, arrow.domain, subject)
-                type = terms.substitute(arrow.result, {arrow.param: size})
-            else:
-                value, type = self.check(arg, arrow.domain, subject), arrow.result
+                as_size = (
+                    sizes.size_of if terms.resolve(arrow.domain) is Prim.I64 else sizes.formula
+                )
+                type = terms.substitute(type, {arrow.param: as_size(value)})
             args.append(value)
             domains.append(arrow.domain)
         applied = typed.Apply(self.site(exp.span), function, tuple(args), tuple(domains))
-        return applied, self.opened(type)
+        return applied, self.opened(type, exp.span)
 
     # Arrays and records
 
     def _array(self, exp: tree.Array) -> Typed:
         # The sizes of an entry point's arguments unify, as they decide whether a result is ragged.
         rule = unify.link_sizes if self._is_entry else unify.link_unobserved
-        elements = []
+        elements: list[typed.Exp] = []
         type: Type = self.fresh_array().element
         for element in exp.elements:
             checked, found = self.infer(element)
@@ -265,14 +237,13 @@ class Checker(Bindings):
     def _range(self, exp: tree.Range) -> Typed:
         type = self.fresh(exp.span, terms.INTEGERS)
         first = self.check(exp.first, type, "the start of a range")
-        second = exp.second and self.check(exp.second, type, "the second element of the range")
-        end, bound = self._sized(exp.end, type, "the end of the range")
-        start = self.arithmetic(first)
-        counts = (start, exp.operator) in ((0, "..<"), (1, "...")) and isinstance(start, int)
-        steps_by_one = second is None or (counts and self.arithmetic(second) == (start or 0) + 1)
-        size = bound if counts and steps_by_one and terms.resolve(type) is Prim.I64 else ANY
+        second = self._optional(exp.second, type, "the second element of the range")
+        end = self.check(exp.end, type, "the end of the range")
+        form = (sizes.arithmetic(first), sizes.arithmetic(second) if second else "", exp.operator)
+        is_counted = form in _COUNTING_RANGES and terms.resolve(type) is Prim.I64
+        size = sizes.size_of(end) if is_counted else ANY
         checked = typed.Range(self.site(exp.span), first, second, exp.operator, end)
-        return checked, self.opened(terms.Array(size, type))
+        return checked, self.opened(terms.Array(size, type), exp.span)
 
     def _update(self, exp: tree.Update) -> Typed:
         target, target_type = self.infer(exp.target)
@@ -296,7 +267,7 @@ class Checker(Bindings):
         if isinstance(step, tree.Name):
             return step.text, self._field(type, step, span)
         indices: list[typed.Exp | typed.Slice] = []
-        sizes = []
+        kept = []
         row = type
         for position, index in enumerate(step.indices):
             array = terms.resolve(row)
@@ -310,28 +281,30 @@ class Checker(Bindings):
             if isinstance(index, tree.Slice):
                 checked, size = self._slice(index, array.size)
                 indices.append(checked)
-                sizes.append(size)
+                kept.append(size)
             else:
                 indices.append(
                     self.check(index, self.fresh(index.span, terms.INTEGERS), "an index")
                 )
-        for size in reversed(sizes):
+        for size in reversed(kept):
             row = terms.Array(size, row)
-        return tuple(indices), self.opened(row)
+        return tuple(indices), self.opened(row, span)
 
     def _slice(self, exp: tree.Slice, whole: Size) -> tuple[typed.Slice, Size]:
-        subject = "a bound of a slice"
-        start = exp.start and self.check(exp.start, Prim.I64, subject)
-        stop, size = self._sized(exp.stop, Prim.I64, subject) if exp.stop else (None, whole)
-        stride = exp.stride and self.check(exp.stride, Prim.I64, "the stride of a slice")
-        first = self.arithmetic(start) if start else 0
-        step = self.arithmetic(stride) if stride else 1
-        if step == 1 and first not in (0, None) and not isinstance(size, tree.Unsized):
-            assert first is not None
+        bounds = (exp.start, exp.stop, exp.stride)
+        start, stop, stride = (self._optional(e, Prim.I64, "a part of a slice") for e in bounds)
+        first = sizes.size_of(start) if start else 0
+        size = sizes.size_of(stop) if stop else whole
+        step = sizes.arithmetic(stride) if stride else 1
+        is_ragged = terms.solved(size) is RAGGED
+        if step == 1 and first != 0 and not is_ragged:
             size = terms.Arithmetic("-", size, first)
-        elif not ((step == 1 and first == 0) or (step == -1 and not (start or stop))):
-            size = RAGGED if terms.solved(whole) is RAGGED else ANY
+        elif step != 1 and (step != -1 or start or stop):
+            size = RAGGED if is_ragged else ANY
         return typed.Slice(start, stop, stride), size
+
+    def _optional(self, exp: tree.Exp | None, expected: Type, subject: str) -> typed.Exp | None:
+        return self.check(exp, expected, subject) if exp else None
 
     def _field(self, type: Type, label: tree.Name, span: Span) -> Type:
         record = terms.resolve(type)
@@ -348,43 +321,10 @@ class Checker(Bindings):
         return field
 
 
-def _weight(size: Size) -> int:
-    return _weight(size.left) + _weight(size.right) if isinstance(size, terms.Arithmetic) else 1
-
-
-def _mentioned(exp: typed.Exp, depth: int = 3) -> list[Symbol] | None:
-    """The local variables of a short expression of names, fields and calls."""
-    match exp:
-        case typed.Variable(target=target):
-            return [target] if isinstance(target, Symbol) else []
-        case typed.Literal() | typed.Intrinsic():
-            return []
-        case typed.Select(value=value, step=str()) if depth:
-            return _mentioned(value, depth - 1)
-        case typed.Apply(_, function, args) if depth:
-            parts = [_mentioned(part, depth - 1) for part in (function, *args)]
-            return None if None in parts else [s for symbols in parts for s in symbols or ()]
-        case _:
-            return None
-
-
 def _any_sizes(type: Type, scheme: terms.Scheme) -> Type:
     """The type of a recursive call, whose sizes are its own even where they are not written."""
-    sizes = [var for var in terms.free_variables(scheme.type) if isinstance(var, terms.SizeVar)]
-    return terms.substitute(type, dict.fromkeys(sizes, ANY))
-
-
-def _only_anonymous(type: Type, written: Type) -> unify.SizeRule:
-    """The rule for `:>`: a size that is left out is inferred, and the others are not compared."""
-    anonymous = set(terms.free_variables(type)) - set(terms.free_variables(written))
-
-    def rule(expected: Size, found: Size) -> None:
-        if expected in anonymous:
-            unify.link_sizes(expected, found)
-        else:
-            unify.link_unobserved(expected, found)
-
-    return rule
+    unwritten = [var for var in terms.free_variables(scheme.type) if isinstance(var, terms.SizeVar)]
+    return terms.substitute(type, dict.fromkeys(unwritten, ANY))
 
 
 def _with_field(type: Type, labels: list[str], new: Type) -> Type:

@@ -29,7 +29,8 @@ class Importer:
     def _import(self, exp: tree.Import) -> Module:
         stem = os.path.join(os.path.dirname(exp.span.source.path), exp.name)
         path = next((stem + end for end in (".dp", ".fut") if os.path.isfile(stem + end)), None)
-        if path is None:
+        # A file may share its name with the library that it imports.
+        if path is None or os.path.realpath(path) == os.path.realpath(exp.span.source.path):
             return self._library.load(exp)
         key = os.path.realpath(path)
         if key not in self._modules:

@@ -4,13 +4,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from dpc.lang.errors import CompileError, Span
-from dpc.lang.prims import Prim, Scalar
+from dpc.lang.prims import Prim
 from dpc.lang.syntax import tree
 from dpc.lang.types import terms, typed
 from dpc.lang.types.scope import Local, Module, Space
 from dpc.lang.types.show import describe
 from dpc.lang.types.terms import ANY, RAGGED, Parameter, Scheme, Size, SizeVar, Type, TypeVar
-from dpc.lang.types.unify import expect
+from dpc.lang.types.unify import SizeRule, expect, link_sizes, unify_sizes
+
+# A few lines can double a type many times over, and every walk over it with that.
+MAX_TYPE_PARTS = 10_000
+
+# The least magnitudes that round to infinity.
+_F32_OVERFLOW: int = 2**128 - 2**103
+_F64_OVERFLOW: int = 2**1024 - 2**970
 
 
 class Inference:
@@ -85,12 +92,33 @@ class Inference:
                 params.append(var)
         return Scheme(tuple(params), type)
 
-    def infer_anonymous(self, written: Type) -> Type:
-        """An annotation, with a variable for each size that it leaves out."""
-        return terms.map_dimensions(written, lambda s, _: SizeVar(self.level) if s is ANY else s)
+    def annotate(
+        self, written: Type, found: Type, span: Span, subject: str, rule: SizeRule = unify_sizes
+    ) -> Type:
+        """The type of an annotated value. `rule` compares the sizes that are written out."""
+        anonymous: list[SizeVar] = []
 
-    def opened(self, type: Type) -> Type:
+        def name(size: Size, _inner: bool) -> Size:
+            if size is not ANY:
+                return size
+            anonymous.append(SizeVar(self.level))
+            return anonymous[-1]
+
+        def sizes(wanted: Size, size: Size) -> None:
+            (link_sizes if wanted in anonymous else rule)(wanted, size)
+
+        type = terms.map_dimensions(written, name)
+        expect(type, found, span, subject, sizes)
+        for var in anonymous:
+            var.per_row = False  # The annotation makes ragged rows regular.
+        return type
+
+    def opened(self, type: Type, span: Span) -> Type:
         """The type of one value, in which each existential size has an identity."""
+        if isinstance(terms.follow(type), Prim):
+            return type
+        if terms.weight(type, {}) > MAX_TYPE_PARTS:
+            raise CompileError(f"this has a type of more than {MAX_TYPE_PARTS:,} parts", span)
 
         def open_size(size: Size, inner: bool) -> Size:
             target = terms.solved(size)
@@ -121,7 +149,7 @@ class Inference:
                 self._default(var)
         for literal, type in self._literals:
             prim = terms.resolve(type)
-            if isinstance(prim, Prim) and not _fits(literal.value, prim):
+            if isinstance(prim, Prim) and not _fits(literal, prim):
                 problem = f"{tree.text_of(literal.span)} does not fit in {prim}"
                 raise CompileError(problem, literal.span)
         for type, span, place in self._first_order:
@@ -153,9 +181,11 @@ def _is_argument(var: Parameter, type: Type) -> bool:
     return names_it or any(_is_argument(var, part) for part in parts)
 
 
-def _fits(value: Scalar, prim: Prim) -> bool:
+def _fits(literal: tree.Literal, prim: Prim) -> bool:
+    value = literal.value
     if prim.is_float:
-        # The least magnitudes that round to infinity.
-        return abs(value) < (2**128 - 2**103 if prim is Prim.F32 else 2**1024 - 2**970)
+        return abs(value) < (_F32_OVERFLOW if prim is Prim.F32 else _F64_OVERFLOW)
+    if literal.suffix:  # It may spell out the bits, as `0xffi8` and `-1u8` do.
+        return abs(value) < 1 << 8 * prim.size
     bits = 8 * prim.size - prim.is_signed
-    return (-(2**bits) if prim.is_signed else 0) <= value < 2**bits
+    return -(prim.is_signed << bits) <= value < 1 << bits

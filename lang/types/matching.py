@@ -15,6 +15,8 @@ from dpc.lang.types.scope import Functor, Meaning, Module, Signature, Space, as_
 from dpc.lang.types.show import describe
 from dpc.lang.types.terms import Constructor, Named
 
+SHADOWED = "?"  # Ends the name of a type spec that a later one hides.
+
 
 def match(
     actual: Module | Functor, signature: Signature, span: Span, opaque: bool
@@ -67,13 +69,15 @@ class _Matcher:
         self, actual: Meaning, wanted: Module, prefix: str
     ) -> Iterator[tuple[Module, str, Meaning, Meaning]]:
         """Each member that is specified: its module, its full name, what is there and the spec."""
-        for space, text in list(wanted.members):
-            name = Name(self.span, text)
-            spec, found = wanted.find(space, name), as_module(actual, self.span).get(space, name)
+        module = as_module(actual, self.span)
+        for space, key in list(wanted.members):
+            text = key.rstrip(SHADOWED)
+            spec = wanted.find(space, Name(self.span, key))
+            found = module.get(space, Name(self.span, text))
             if found is None:
-                noun = "type " if space is Space.TYPE else ""
-                problem = f"the module lacks the {noun}`{prefix}{text}` that its module type has"
-                raise CompileError(problem.replace("the `", "`"), self.span)
+                noun = "the type " if space is Space.TYPE else ""
+                problem = f"the module lacks {noun}`{prefix}{text}`, which its module type has"
+                raise CompileError(problem, self.span)
             if isinstance(spec, Module):
                 yield from self._pairs(found, spec, f"{prefix}{text}.")
             else:

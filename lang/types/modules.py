@@ -4,14 +4,23 @@ A parametric module is checked once against its parameter's module type, for err
 each module that it is applied to. Every use of a name then has one definition, and modules vanish.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import assert_never
 
 from dpc.lang.errors import CompileError
 from dpc.lang.syntax import tree
 from dpc.lang.types import matching, terms, typed
 from dpc.lang.types.expressions import Checker
-from dpc.lang.types.scope import Functor, Meaning, Module, Signature, Space, as_module
+from dpc.lang.types.scope import (
+    Functor,
+    Lazy,
+    Meaning,
+    Module,
+    Remembered,
+    Signature,
+    Space,
+    as_module,
+)
 
 Binding = tree.Definition | tree.TypeBinding | tree.ModuleBinding | tree.SignatureBinding
 
@@ -38,7 +47,7 @@ class ModuleChecker:
                 members = as_module(module, declaration.module.span).members
             else:
                 name = declaration.name
-                key = (space_of(declaration), name.text)
+                key = (_space_of(declaration), name.text)
                 if not is_local and (first := defined.setdefault(key, name)) is not name:
                     problem = f"`{name.text}` is already defined, on line {first.span.line}"
                     raise CompileError(problem, name.span)
@@ -97,7 +106,7 @@ class ModuleChecker:
     def _functor(
         self, param: tree.ModuleSpec, scope: Module, body: Callable[[Module], Module | Functor]
     ) -> Functor:
-        scope = scope.snapshot()
+        scope = Remembered(scope)
 
         def apply(argument: Module | Functor) -> Module | Functor:
             inner = Module(scope)
@@ -107,7 +116,7 @@ class ModuleChecker:
         return Functor(self.signature(param.signature, scope), apply)
 
     def signature(self, exp: tree.SignatureExp, scope: Module) -> Signature:
-        scope = scope.snapshot()
+        scope = Remembered(scope)
         return Signature(lambda: self._instance(exp, scope))
 
     def _instance(self, exp: tree.SignatureExp, scope: Module) -> Module | Functor:
@@ -141,7 +150,7 @@ class ModuleChecker:
             checker = Checker(scope, self._in_library)
             match spec:
                 case tree.TypeBinding(name):
-                    scope.members[Space.TYPE, name.text] = checker.type_binding(spec)
+                    _specify(scope, {(Space.TYPE, name.text): checker.type_binding(spec)})
                 case tree.ValueSpec(name, params, type):
                     with checker.nested():
                         scheme = terms.Scheme(
@@ -153,13 +162,23 @@ class ModuleChecker:
                 case tree.ModuleSpec(name, signature):
                     scope.members[Space.TERM, name.text] = self._instance(signature, scope)
                 case _:
-                    scope.members.update(as_module(self._instance(spec, scope), spec.span).members)
+                    _specify(scope, as_module(self._instance(spec, scope), spec.span).members)
         module = Module()
         module.members = scope.members
         return module
 
 
-def space_of(binding: Binding) -> Space:
+def _specify(scope: Module, members: Mapping[tuple[Space, str], Meaning | Lazy]) -> None:
+    """Earlier specs may mention a type that is now shadowed, so it stays, to be matched too."""
+    for (space, name), meaning in members.items():
+        hidden = name
+        while space is Space.TYPE and (space, hidden) in scope.members:
+            hidden += matching.SHADOWED
+        scope.members[space, hidden] = scope.members.get((space, name), meaning)
+        scope.members[space, name] = meaning
+
+
+def _space_of(binding: Binding) -> Space:
     if isinstance(binding, tree.TypeBinding):
         return Space.TYPE
     return Space.SIGNATURE if isinstance(binding, tree.SignatureBinding) else Space.TERM

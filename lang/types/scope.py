@@ -65,20 +65,11 @@ class Module:
         self.parent = parent
         self.members: dict[tuple[Space, str], Meaning | Lazy] = {}
 
-    def snapshot(self) -> Module:
-        """A scope that later declarations do not reach."""
-        copy = Module(self.parent and self.parent.snapshot())
-        copy.members = dict(self.members)
-        return copy
-
     def get(self, space: Space, name: Name) -> Meaning | None:
-        scope: Module | None = self
-        key = (space, name.text)
-        while scope is not None:
-            if (found := scope.members.get(key)) is not None:
-                return found.force(name.span) if isinstance(found, Lazy) else found
-            scope = scope.parent
-        return None
+        found = self.members.get((space, name.text))
+        if found is None and self.parent:
+            return self.parent.get(space, name)
+        return found.force(name.span) if isinstance(found, Lazy) else found
 
     def names(self, space: Space) -> Iterator[str]:
         yield from (name for kind, name in self.members if kind is space)
@@ -99,6 +90,15 @@ class Module:
         for name in path[:-1]:
             module, owner = as_module(module.find(Space.TERM, name, owner), name.span), name.text
         return module.find(space, path[-1], owner)
+
+
+class Remembered(Module):
+    """A scope for code that is checked again later: a name keeps the meaning that it first had."""
+
+    def get(self, space: Space, name: Name) -> Meaning | None:
+        if (found := super().get(space, name)) is not None:
+            self.members[space, name.text] = found
+        return found
 
 
 Meaning = Local | Definition | Builtin | Module | Functor | Constructor | Signature

@@ -64,6 +64,11 @@ def _atom(type: Type) -> str:
     return text if bracketed or not (" " in text or text[0] == "[") else f"({text})"
 
 
+def _operand(size: Size) -> str:
+    text = show_size(size)
+    return f"({text})" if " " in text else text
+
+
 def show_size(size: Size) -> str:
     match size := solved(size):
         case int():
@@ -71,12 +76,14 @@ def show_size(size: Size) -> str:
         case terms.Symbol():
             return size.name
         case terms.Formula():
-            return size.text
+            text = size.text
+            for position, (_, value) in enumerate(size.captures):
+                text = text.replace(terms.HOLE.format(position), _operand(value) or "_")
+            return text
         case Unsized():
             return size.value
         case terms.Arithmetic(operator, left, right):
-            operands = [show_size(left), show_size(right)]
-            bracketed = [f"({text})" if " " in text else text for text in operands]
-            return f" {operator} ".join(bracketed) if all(operands) else ""
+            operands = [_operand(left), _operand(right)]
+            return f" {operator} ".join(operands) if all(operands) else ""
         case _:
             return ""

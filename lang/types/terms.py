@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 ANY = Unsized.ANY  # A regular size that is not known until there is a value.
 RAGGED = Unsized.RAGGED
+HOLE = "\0{}\0"
 
 # A level is the depth of the scope that a variable belongs to. It decides what may be generalised,
 # and which sizes have gone out of scope.
@@ -41,7 +42,7 @@ class SizeVar:
     level: int
     link: Size | None = None
     rigid: bool = False
-    observed: bool = False  # A size of a variable, so its value is known where that is bound.
+    observed: bool = False  # A value dictates it: that of a parameter, for example.
     per_row: bool = False  # It met a ragged dimension, and has no one value.
 
 
@@ -61,7 +62,10 @@ class Arithmetic:
 
 @node
 class Formula:
-    """Any other expression, with what its free local variables stand for."""
+    """Any other expression, with what its local variables stand for.
+
+    Its text has a HOLE for each of those, so formulas of one form have equal texts.
+    """
 
     text: str
     exp: Exp
@@ -80,6 +84,7 @@ class TypeVar:
     rigid: bool = False
     link: Type | None = None
     lifted: bool = True  # Its sizes may be existential, since it is not known to be in an array.
+    observed: bool = False  # As of a SizeVar, for each size in its solution.
     prims: frozenset[Prim] | None = None
     fields: dict[str, Type] = field(default_factory=dict)
     variants: dict[str, tuple[Type, ...]] = field(default_factory=dict)
@@ -162,9 +167,13 @@ def as_size(term: Type | Size) -> Size:
 
 
 def follow(type: Type) -> Type:
+    end = type
+    while isinstance(end, TypeVar) and end.link is not None:
+        end = end.link
+    # Each literal of a long array adds a link, so paths are shortened as they are followed.
     while isinstance(type, TypeVar) and type.link is not None:
-        type = type.link
-    return type
+        type.link, type = end, type.link
+    return end
 
 
 def resolve(type: Type, reveal: bool = False) -> Type:
@@ -269,6 +278,14 @@ def free_variables(type: Type) -> list[Parameter]:
                 found[term] = None
             stack += parts_of(term)
     return list(found)
+
+
+def weight(type: Type, known: dict[int, int]) -> int:
+    """How many parts a type has when written out. `known` holds those of shared parts, by id."""
+    if id(type := follow(type)) not in known:
+        parts = [part for part in parts_of(type) if isinstance(part, Type)]
+        known[id(type)] = 1 + sum([weight(part, known) for part in parts])
+    return known[id(type)]
 
 
 def substitute_size(size: Size, substitution: Substitution) -> Size:

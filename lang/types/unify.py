@@ -4,6 +4,8 @@ from collections.abc import Callable, Collection
 
 from dpc.lang.errors import CompileError, Span
 from dpc.lang.prims import Prim
+from dpc.lang.syntax.literals import NO_F16
+from dpc.lang.syntax.tree import Unsized
 from dpc.lang.types import terms
 from dpc.lang.types.scope import suggestion
 from dpc.lang.types.show import describe
@@ -44,9 +46,9 @@ def unify_sizes(expected: Size, found: Size) -> None:
 def link_sizes(expected: Size, found: Size) -> None:
     """Solves what variables it can, and never fails."""
     match solved(expected), solved(found):
-        case SizeVar(rigid=False) as var, terms.Unsized():
+        case SizeVar(rigid=False) as var, Unsized():
             var.rigid = var.per_row = True
-        case (terms.Unsized(), _) | (_, terms.Unsized()):
+        case (Unsized(), _) | (_, Unsized()):
             pass
         case terms.Arithmetic() as a, terms.Arithmetic() as b if a.operator == b.operator:
             link_sizes(a.left, b.left)
@@ -54,10 +56,9 @@ def link_sizes(expected: Size, found: Size) -> None:
         case terms.Formula() as a, terms.Formula() as b if a.text == b.text:
             for (_, x), (_, y) in zip(a.captures, b.captures, strict=False):
                 link_sizes(x, y)
-        case SizeVar(observed=True) as a, b:
-            _ = _solve(b, a) or _solve(a, b)
         case a, b:
-            _ = _solve(a, b) or _solve(b, a)
+            if not _solve(a, b):
+                _solve(b, a)
 
 
 def link_unobserved(first: Size, second: Size) -> None:
@@ -72,7 +73,7 @@ def ignore_sizes(_expected: Size, _found: Size) -> None:
 
 
 def _solve(var: Size, size: Size) -> bool:
-    if not isinstance(var, SizeVar) or var.rigid or isinstance(size, terms.Unsized):
+    if not isinstance(var, SizeVar) or var.rigid or isinstance(size, Unsized):
         return False
     mentioned = list(terms.variables_of(size))
     flexible = [other for other in mentioned if isinstance(other, SizeVar) and not other.rigid]
@@ -80,6 +81,7 @@ def _solve(var: Size, size: Size) -> bool:
         return False
     for other in flexible:
         other.level = min(other.level, var.level)
+        other.observed |= var.observed
     var.link = size
     return True
 
@@ -99,6 +101,8 @@ def expect(
 def _advice(expected: Type, found: Type) -> str:
     if isinstance(expected, Prim) and isinstance(found, Prim):
         return f"nothing is converted implicitly: use `{expected}.{found}`"
+    if "`f16`" in (describe(expected), describe(found)):
+        return NO_F16
     if isinstance(found, Arrow) and not isinstance(expected, Arrow):
         return "this is a function; is an argument missing?"
     return ""
@@ -106,9 +110,9 @@ def _advice(expected: Type, found: Type) -> str:
 
 def unify(expected: Type, found: Type, sizes: SizeRule = unify_sizes) -> None:
     expected, found = follow(expected), follow(found)
-    both_named = isinstance(expected, Named) and isinstance(found, Named)
-    if expected is found or (both_named and _same_constant(expected, found)):
-        return
+    match expected, found:
+        case Named(first, ()), Named(second, ()) if first is second:
+            return
     match resolve(expected), resolve(found):
         case a, b if a is b:
             pass
@@ -140,11 +144,6 @@ def unify(expected: Type, found: Type, sizes: SizeRule = unify_sizes) -> None:
                     sizes(x, terms.as_size(y))
         case _:
             raise Mismatch
-
-
-def _same_constant(first: Type, second: Type) -> bool:
-    assert isinstance(first, Named) and isinstance(second, Named)
-    return first.constructor is second.constructor and not first.args
 
 
 def _rename(arrow: Arrow, size: Size) -> Type:
@@ -214,11 +213,10 @@ def _move_out(var: TypeVar, type: Type) -> None:
     for other in terms.free_variables(type):
         if other is var:
             raise Mismatch("a type cannot contain itself")
-        if isinstance(other, terms.Symbol) or other.level <= var.level:
-            continue
-        if not other.rigid:
-            other.level = var.level
-        elif isinstance(other, TypeVar):
+        if not isinstance(other, terms.Symbol) and not other.rigid:
+            other.level = min(other.level, var.level)
+            other.observed |= var.observed
+        elif isinstance(other, TypeVar) and other.level > var.level:
             raise Mismatch(f"the type parameter `{other.name}` would be used outside its function")
 
 
