@@ -9,7 +9,10 @@ from functools import reduce
 
 from dpc.gpu.builder import Builder, Cells, Val
 from dpc.gpu.kernel import Coordinate, Memory, Route
-from dpc.gpu.warp import Combiner, shuffle_all, warp_scan
+from dpc.gpu.operation import Operation
+from dpc.gpu.row_use import has_check
+from dpc.gpu.warp import Combiner, combiner, shuffle_all, warp_scan
+from dpc.lang.core import Monoid
 from dpc.lang.prims import Op, Prim
 
 Values = Sequence[Val]
@@ -17,6 +20,21 @@ Head = Val | None
 # Runs in the first warp. Takes the total of the block since its last head, and whether it has a
 # head, and gives what comes before the block.
 Carry = Callable[[Values, Head], Values]
+
+
+def safe_combiner(k: Builder, operation: Operation, monoid: Monoid) -> Combiner:
+    """An operator that gives the neutral element where it fails, so that its thread goes on."""
+    plain = combiner(operation, monoid)
+    if not has_check(monoid.operator.body.stmts):
+        return plain
+
+    def combine(left: Values, right: Values) -> list[Val]:
+        result = Cells(plain.neutral)
+        with k.attempt():
+            result.set(plain.combine(left, right))
+        return result.get()
+
+    return Combiner(combine, plain.neutral, plain.commutative)
 
 
 def primitive(k: Builder, op: Op, prim: Prim) -> Combiner:

@@ -9,13 +9,13 @@ from dataclasses import replace
 from functools import partial
 
 from dpc.flatten.segmented import SegHist
-from dpc.gpu.block import shared_tuples
+from dpc.gpu.block import safe_combiner, shared_tuples
 from dpc.gpu.builder import Cells
 from dpc.gpu.kernel import Kernel
 from dpc.gpu.plan import LANES, Device, Routine
 from dpc.gpu.seg_map import for_kept
 from dpc.gpu.shape import SHARED_BYTES, shared_bytes_per_element
-from dpc.gpu.tiles import Tiles, total_combiner
+from dpc.gpu.tiles import Tiles
 from dpc.gpu.tiling import BLOCKS_PER_MULTIPROCESSOR, MAX_BLOCKS, Cut, Schedule, Tiling
 from dpc.gpu.updates import LOCK, Bins, native_atomics, needs_locks
 from dpc.lang.prims import Prim
@@ -59,7 +59,7 @@ class Histogram(Schedule):
 def _result_bins(tiles: Tiles, action: SegHist) -> Bins:
     k, monoid = tiles.k, action.monoid
     locks = k.memory_param("locks", LOCK, writable=True) if needs_locks(monoid) else None
-    combiner = total_combiner(k, tiles.operation, monoid)
+    combiner = safe_combiner(k, tiles.operation, monoid)
     return Bins(k, combiner, native_atomics(monoid), tiles.operation.outputs, locks, _GLOBAL_LOCKS)
 
 

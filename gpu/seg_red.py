@@ -9,12 +9,13 @@ read each other's results.
 from functools import partial, reduce
 
 from dpc.flatten.segmented import SegRed
-from dpc.gpu.block import RunningTotal, Values, block_scan, tile_scan
+from dpc.gpu.block import RunningTotal, Values, block_scan, safe_combiner, tile_scan
 from dpc.gpu.builder import Builder, Cell, Cells, Val
 from dpc.gpu.kernel import Coordinate, Kernel, Memory
 from dpc.gpu.operation import Operation
 from dpc.gpu.plan import LANES, Device, Routine
-from dpc.gpu.tiles import Stage, Tiles, total_combiner
+from dpc.gpu.stage import Stage
+from dpc.gpu.tiles import Tiles
 from dpc.gpu.tiling import BLOCKS_PER_MULTIPROCESSOR, Cut, Schedule, Tiling
 from dpc.gpu.warp import Combiner
 from dpc.lang.prims import Prim
@@ -50,7 +51,7 @@ def _reduce_kernel(tiling: Tiling, action: SegRed) -> Kernel:
     tiles = tiling.start_kernel("seg_red")
     k = tiles.k
     leftovers = _leftover_params(k, action, writable=True)
-    monoid = total_combiner(k, tiles.operation, action.monoid)
+    monoid = safe_combiner(k, tiles.operation, action.monoid)
     row, total = (_reduce_rows if tiling.segmented else _reduce_all)(tiles, monoid)
     with k.when(tiles.thread.equals(0)):
         k.store_all(leftovers, k.locate(Coordinate.BLOCK), [row, *total])
@@ -101,7 +102,7 @@ def _fix_up_kernel(tiling: Tiling, action: SegRed) -> Kernel:
     operation = Operation(k, tiling.op)
     rows, *totals = _leftover_params(k, action, writable=False)
     last = k.scalar_param(Prim.I64) - 1
-    monoid = total_combiner(k, operation, action.monoid)
+    monoid = safe_combiner(k, operation, action.monoid)
     running = RunningTotal(monoid)
     with k.count(0, last, k.threads) as first:
         block = (first + k.locate(Coordinate.THREAD, Prim.I64)).min(last)

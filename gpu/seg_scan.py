@@ -7,11 +7,11 @@ neighbouring threads write neighbouring elements.
 from functools import partial
 
 from dpc.flatten.segmented import SegFilter, SegScan
-from dpc.gpu.block import Head, Values, primitive, shared_tuples, tile_scan
+from dpc.gpu.block import Head, Values, primitive, safe_combiner, shared_tuples, tile_scan
 from dpc.gpu.kernel import Kernel
 from dpc.gpu.lookback import LookBack, new_board
 from dpc.gpu.plan import Device, Routine
-from dpc.gpu.tiles import Stage, total_combiner
+from dpc.gpu.stage import Stage
 from dpc.gpu.tiling import Cut, Schedule, Tiling
 from dpc.lang.prims import Op, Prim
 
@@ -34,7 +34,7 @@ class SinglePass(Schedule):
 def _scan_kernel(tiling: Tiling, action: SegScan) -> Kernel:
     tiles = tiling.start_kernel("seg_scan")
     k, operation = tiles.k, tiles.operation
-    monoid = total_combiner(k, operation, action.monoid)
+    monoid = safe_combiner(k, operation, action.monoid)
     look_back = LookBack(k, monoid)
     tile = tiles.tile(look_back.tile)
     items = tiles.evaluate(tile, monoid.neutral)

@@ -17,10 +17,7 @@ from dpc.gpu.builder import Builder, Cell, Cells, Val
 from dpc.gpu.kernel import Coordinate, Memory
 from dpc.gpu.operation import Element, Operation
 from dpc.gpu.plan import LANES
-from dpc.gpu.row_use import has_check
 from dpc.gpu.shape import Shape
-from dpc.gpu.warp import Combiner, combiner
-from dpc.lang.core import Monoid
 from dpc.lang.prims import Prim
 
 
@@ -136,46 +133,3 @@ class Slot:
 
     def get(self) -> Element:
         return Element(self._saved.get(), self._values.get(), self._keep.get(), self._index.get())
-
-
-def total_combiner(k: Builder, operation: Operation, monoid: Monoid) -> Combiner:
-    """An operator that gives the neutral element where it fails, so that its thread goes on."""
-    plain = combiner(operation, monoid)
-    if not has_check(monoid.operator.body.stmts):
-        return plain
-
-    def combine(left: Values, right: Values) -> list[Val]:
-        result = Cells(plain.neutral)
-        with k.attempt():
-            result.set(plain.combine(left, right))
-        return result.get()
-
-    return Combiner(combine, plain.neutral, plain.commutative)
-
-
-class Stage:
-    """A scan's values in shared memory, where the thread of any row can pick them up.
-
-    A barrier must come between a `pick` and the next tile's `put`, as there is in a block's scan.
-    """
-
-    def __init__(self, tiles: Tiles, prims: Sequence[Prim]) -> None:
-        self._tiles = tiles
-        # The first item's slot is aligned, and the slot before it holds what the tile starts with.
-        self._lead = tiles.shape.items
-        size = self._lead + tiles.shape.size
-        self._memories = [tiles.k.shared("stage", prim, size) for prim in prims]
-
-    def put(self, scanned: Sequence[Values]) -> None:
-        """Takes the result of a `tile_scan`. All threads must take part."""
-        tiles, k = self._tiles, self._tiles.k
-        with k.when(tiles.thread.equals(0)):
-            k.store_all(self._memories, self._lead - 1, scanned[0])
-        for memory, column in zip(self._memories, zip(*scanned[1:], strict=True), strict=True):
-            k.store_block(memory, tiles.first_item + self._lead, column)
-        k.barrier()
-
-    def pick(self, tile: Tile, stop: Val) -> list[Val]:
-        """The value of the scan just before a position."""
-        slot = (stop - tile.start).cast(Prim.I32) + (self._lead - 1)
-        return self._tiles.k.load_all(self._memories, slot)

@@ -8,7 +8,7 @@ from gpu_support import Operation, buffer, monoid, outputs_for, part, scalar, si
 from numpy.testing import assert_array_equal as assert_equal
 
 from dpc.flatten.segmented import SegFilter, SegHist, SegRed, SegScan, SegScatter
-from dpc.lang.errors import RunError
+from dpc.lang.errors import CompileError, RunError
 from dpc.lang.prims import TRUE, Const, Op, Prim, i64
 from dpc.runtime.select import get_backend
 
@@ -200,6 +200,23 @@ def test_a_tuple_too_wide_for_a_full_block(device):
     lengths = [3, 0, 700, 1]
     sums = [row.sum() for row in cut(np.arange(704), lengths)]
     assert_equal(o.run(device, lengths, {}), np.outer(range(20), sums))
+
+
+def test_a_tuple_too_wide_for_one_warp_is_an_error(device):
+    o = Operation("flat")
+    values = (o.position,) * 200
+    o.finish(SegFilter(outputs_for(*values), values, TRUE, buffer(Prim.I64), segmented=False))
+    with pytest.raises(CompileError, match="more than 1 KB"):
+        device.launcher(o.op)
+
+
+def test_a_reduction_by_more_blocks_than_a_block_has_threads(device, monkeypatch):
+    monkeypatch.setattr(device, "multiprocessors", 600)
+    o = Operation("ragged")
+    values = intervals(o, segmented=True)
+    o.finish(SegRed(outputs_for(*values), values, joining(), segmented=True))
+    firsts, ends, _ = o.run(device, [40_000, 50_000, 0, 7], {})
+    assert_equal([firsts, ends], [[0, 40_000, -1, 90_000], [40_000, 90_000, -1, 90_007]])
 
 
 def test_a_view_may_start_anywhere(device):
