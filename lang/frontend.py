@@ -1,30 +1,27 @@
 """The front end: from source text to a core program for each entry point."""
 
 import gc
-import sys
-import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from dpc.lang import core
 from dpc.lang.elaborate.entry import Entry
 from dpc.lang.errors import CompileError, Source, Span
+from dpc.lang.recursion import recursion_limit
 from dpc.lang.signature import Signature
 from dpc.lang.types.imports import Importer
 from dpc.lang.types.typed import Definition
 
 # Python frames, which take no C stack. A pair of parentheses takes about 25 of them to parse.
 _RECURSION_LIMIT = 30_000
-_LOCK = threading.RLock()  # The interpreter's settings belong to all threads.
 
 
 @contextmanager
 def _compiling(source: Source) -> Iterator[None]:
     """Allows deep recursion, and pauses the collector, which would rescan the growing trees."""
-    with _LOCK:
-        limit, collects = sys.getrecursionlimit(), gc.isenabled()
+    with recursion_limit(_RECURSION_LIMIT):
+        collects = gc.isenabled()
         gc.disable()
-        sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
         try:
             yield
         except RecursionError:
@@ -33,7 +30,6 @@ def _compiling(source: Source) -> Iterator[None]:
                 "the program is nested too deeply", Span(source, 0, 0), hint
             ) from None
         finally:
-            sys.setrecursionlimit(limit)
             if collects:
                 gc.enable()
 

@@ -135,6 +135,11 @@ def _mismatch(found: Atom, wanted: Atom) -> Message:
     return ("size mismatch: expected an array of size ", wanted, ", but it has size ", found)
 
 
+def _row_mismatch(found: Atom, wanted: Atom) -> Message:
+    sizes = ("expected rows of size ", wanted, ", but they have size ", found)
+    return ("size mismatch: ", *sizes, "; ragged rows need `[?]`")
+
+
 def coerce(b: Builder, value: Value, target: Layout, complain: Complaint = _mismatch) -> Value:
     """The value in another layout of its type, with checks for what is not proved."""
     if isinstance(value, dict) and isinstance(target, dict):
@@ -180,8 +185,9 @@ def _check_regular(
     ):
         message = complain(found, wanted)
         size, *leaves = b.check([wanted, *leaves], lambda: b.apply(Op.EQ, found, wanted), message)
-        size = b.sizes.counted(size) if b.unsafe or size is not wanted else found
-    rows, leaves = _check_regular(b, own.row, target.row, leaves, complain)
+        b.sizes.counted(size)
+    inner = _row_mismatch if complain is _mismatch else complain
+    rows, leaves = _check_regular(b, own.row, target.row, leaves, inner)
     return Rows(size, rows), leaves
 
 

@@ -40,7 +40,7 @@ class Specialisation:
 class Calls(Patterns):
     def __init__(self, b: Builder) -> None:
         super().__init__(b)
-        self.specialisations: list[tuple[Hashable, Specialisation]] = []
+        self._specialisations: dict[str, Specialisation] = {}
         self._latest: dict[Hashable, Specialisation] = {}
         self._unfinished: list[typed.Definition] = []
         self._huge: set[typed.Definition] = set()
@@ -58,6 +58,19 @@ class Calls(Patterns):
             else:
                 function = self._saturated(function, taken)
         return function
+
+    def functions(self, main: core.Body) -> dict[str, core.Function]:
+        """The specialisations that some code calls, directly or not."""
+        called: dict[str, core.Function] = {}
+        bodies = [main]
+        while bodies:
+            for stmt in traverse.walk(bodies.pop().stmts):
+                if isinstance(call := stmt.exp, core.Call) and call.function not in called:
+                    function = self._specialisations[call.function].function
+                    assert function is not None
+                    called[call.function] = function
+                    bodies.append(function.code.body)
+        return called
 
     def enter(self, closure: Closure, args: Sequence[Value], at_call: bool = True) -> Frame:
         frame = Frame(closure.frame)
@@ -130,14 +143,13 @@ class Calls(Patterns):
             result_type = arrow.result
         result = self.layout(result_type, closure.frame, with_sizes=False)
         arrays.require_data(b, result, "the result of a recursive function")
-        own = Specialisation(f"{definition.name}.{len(self.specialisations)}", result)
-        self.specialisations.append((key, own))
-        count = len(self.specialisations)
+        own = Specialisation(f"{definition.name}.{len(self._specialisations)}", result)
+        self._specialisations[own.name] = own
+        earlier = {**self._latest, key: own}
         self._unfinished.append(definition)
         while own.function is None:
             # Those made in an earlier round may call this one in a way that no longer holds.
-            del self.specialisations[count:]
-            self._latest = dict(self.specialisations)
+            self._latest = dict(earlier)
             with b.block() as block:
                 values = list(as_record(b.parameters("arg", params)).values())
                 closure.frame.bindings.update(zip(sizes, values[arity:], strict=True))

@@ -65,8 +65,8 @@ class Entry:
                 b.span = stmt.span
                 (first,) = b.emit(replace(stmt.exp, values=(first,)), [core.type_of(first)])
         block.stmts[:0] = b.prologue.stmts
-        functions = {s.name: s.function for _, s in evaluator.specialisations if s.function}
-        return core.Program(signature, block.code([first, *others]), functions)
+        main = block.code([first, *others])
+        return core.Program(signature, main, evaluator.functions(main.body))
 
     def _signature(self, result: Layout | None) -> Signature:
         definition = self._definition

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 from parsimonious.nodes import Node
@@ -311,7 +312,11 @@ class ExpressionReader:
         left, right = Name(span, _LEFT), Name(span, _RIGHT)
         match [node.expr_name for node in nodes]:
             case ["expression"]:
-                return self.exp(nodes[0])
+                # Else the span of `(a + b) * c` would hold only one of the parentheses.
+                inner = self.exp(nodes[0])
+                return (
+                    inner if isinstance(inner, Name | tree.Literal) else replace(inner, span=span)
+                )
             case ["field_section"]:
                 body = self.select(left, self.steps(parts(nodes[0])))
                 return tree.Lambda(span, (), (left,), None, body)

@@ -1,9 +1,9 @@
 """Runs the grammar, and says in plain words what it expected where it fails."""
 
-import os
 import re
 from collections import defaultdict
 from functools import cache, lru_cache
+from pathlib import Path
 from typing import Any
 
 from parsimonious.exceptions import ParseError
@@ -35,6 +35,12 @@ _HINTS = {
     "in": "a chain of `let`s ends with `in` and its result",
     "else": "every `if` needs an `else`, since it gives a value",
 }
+# By the token that was found.
+_HABITS = {
+    "#": "a comment starts with `--`",
+    "->": "the type of a result follows a colon, as in `def f (x: i32) : i32 = x`",
+    ",": "arguments are separated by spaces, as in `f x y`",
+}
 
 Attempts = defaultdict[int, dict[int, Node | None]]
 
@@ -53,8 +59,7 @@ def parse_declaration(source: Source, start: int) -> tree.Declaration:
 
 @cache
 def _grammar() -> Grammar:
-    with open(os.path.join(os.path.dirname(__file__), "..", "grammar.peg"), encoding="utf-8") as f:
-        return Grammar(f.read())
+    return Grammar((Path(__file__).parents[1] / "grammar.peg").read_text(encoding="utf-8"))
 
 
 @lru_cache(maxsize=16)
@@ -92,6 +97,7 @@ def _syntax_error(source: Source, text: str, attempts: Attempts) -> CompileError
     hint = next((hint for token, hint in _HINTS.items() if token in tried), "")
     if token := _TOKEN.match(text, position):
         found, span = f"`{token[0]}`", Span(source, position, token.end())
+        hint = hint or _HABITS.get(token[0], "")
         if token[0] == '"' and "string" in tried:
             return CompileError("this string does not end on its line", span)
     else:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import Enum
+from itertools import accumulate
 from typing import Generic, TypeVar, dataclass_transform
 
 from dpc.lang.errors import Span
@@ -429,6 +430,9 @@ Declaration = Definition | TypeBinding | ModuleBinding | SignatureBinding | Open
 def text_of(span: Span) -> str:
     """The source text of a span on one line, shortened for use in a message."""
     text = " ".join(span.source.text[span.start : min(span.end, span.start + 200)].split())
+    depths = list(accumulate((c == "(") - (c == ")") for c in text))
+    if len(text) > 2 and all(depths[:-1]) and not depths[-1]:
+        text = text[1:-1]  # One pair of parentheses holds all of it.
     return text if len(text) <= 60 else text[:57] + "..."
 
 

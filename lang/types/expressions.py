@@ -206,7 +206,14 @@ class Checker(Bindings):
                 except unify.Mismatch:
                     raise _not_a_function(exp, name, position, type) from None
             subject = _argument(exp, name, position)
-            value, type = self.check(arg, arrow.domain, subject), arrow.result
+            value, found = self.infer(arg)
+            try:
+                expect(arrow.domain, found, arg.span, subject)
+            except CompileError as error:
+                raise CompileError(
+                    error.problem, error.span, error.hint or _origin(function, found)
+                ) from None
+            type = arrow.result
             if arrow.param:
                 as_size = (
                     sizes.size_of if terms.resolve(arrow.domain) is Prim.I64 else sizes.formula
@@ -344,6 +351,15 @@ def _argument(exp: tree.Apply, name: str, position: int) -> str:
     return f"argument {position + 1} of `{name}`"
 
 
+def _origin(function: typed.Exp, found: Type) -> str:
+    """Where the type that is expected of an argument comes from."""
+    if isinstance(function, typed.Intrinsic) and isinstance(terms.resolve(found), terms.Array):
+        return "operators do not broadcast: `map` applies a function to each element"
+    if isinstance(function, typed.Variable) and isinstance(function.target, typed.Definition):
+        return f"`{function.target.name}` has the type {describe(function.target.scheme.type)}"
+    return ""
+
+
 def _not_a_function(exp: tree.Apply, name: str, position: int, type: Type) -> CompileError:
     arg = exp.args[position]
     hint = "to index an array, write no space before `[`" if isinstance(arg, tree.Array) else ""
@@ -360,6 +376,9 @@ def _not_an_array(type: Type, subscript: tree.Subscript, position: int) -> Compi
         return CompileError(
             f"{problem}, but there are {len(subscript.indices)} indices", subscript.span
         )
-    is_function = isinstance(terms.resolve(type), Arrow)
-    hint = "to pass an array to a function, write a space before `[`" if is_function else ""
+    hints = {
+        Arrow: "to pass an array to a function, write a space before `[`",
+        terms.Record: "the parts of a tuple are fields, as in `pair.0`",
+    }
+    hint = next((text for kind, text in hints.items() if isinstance(terms.resolve(type), kind)), "")
     return CompileError(f"only an array can be indexed, not {describe(type)}", subscript.span, hint)

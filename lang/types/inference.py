@@ -158,19 +158,15 @@ class Inference:
                 raise CompileError(problem, span)
 
     def _default(self, var: TypeVar) -> None:
+        if not (var.fields or var.variants):
+            var.link = Prim.F64 if var.prims == terms.FLOATS else Prim.I32
+            return
         assert var.origin is not None
         if var.fields:
-            problem = (
-                f"the type of this is ambiguous: all that is known is that it is {describe(var)}"
-            )
+            problem = f"the type of this is ambiguous: it is only known to be {describe(var)}"
             raise CompileError(problem, var.origin, "add a type annotation")
-        default: Type
-        if var.variants:
-            default = terms.Sum(dict(var.variants))
-            var.variants = {}
-        else:
-            default = Prim.F64 if var.prims == terms.FLOATS else Prim.I32
-        expect(var, default, var.origin, "this")
+        closed, var.variants = terms.Sum(var.variants), {}
+        expect(var, closed, var.origin, "this")
 
 
 def _is_argument(var: Parameter, type: Type) -> bool:

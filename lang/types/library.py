@@ -3,9 +3,9 @@
 A library file is indexed, not parsed: each declaration starts a line, and sees those before it.
 """
 
-import os
 import re
 from functools import cache, partial
+from pathlib import Path
 
 from dpc.lang.errors import CompileError, Source, Span
 from dpc.lang.prims import Prim
@@ -17,7 +17,7 @@ from dpc.lang.types.modules import ModuleChecker
 from dpc.lang.types.scope import Builtin, Lazy, Meaning, Module, Space, suggestion
 from dpc.lang.types.terms import Constructor
 
-_FOLDER = os.path.join(os.path.dirname(os.path.dirname(__file__)), "library")
+FOLDER = Path(__file__).parents[1] / "library"
 _DECLARATION = re.compile(
     r"^(?:#\[.*\]\s+)?(local )?(def|module type|module|type)[~^]? \(?([^\s():]+)", re.MULTILINE
 )
@@ -29,9 +29,8 @@ _parse = cache(parse_declaration)
 
 @cache
 def _source(name: str) -> Source:
-    path = os.path.join(_FOLDER, f"{name}.dp")
-    with open(path, encoding="utf-8") as file:
-        return Source(path, file.read())
+    path = FOLDER / f"{name}.dp"
+    return Source(str(path), path.read_text(encoding="utf-8"))
 
 
 def _unsupported(problem: str) -> Lazy:
@@ -63,7 +62,7 @@ class Library:
     def load(self, exp: tree.Import) -> Module:
         if exp.name.startswith("/prelude/"):
             return self.prelude
-        names = [file.removesuffix(".dp") for file in os.listdir(_FOLDER) if file.endswith(".dp")]
+        names = [path.stem for path in FOLDER.glob("*.dp")]
         if exp.name not in names:
             problem = f"cannot find `{exp.name}.dp` or `{exp.name}.fut` to import"
             raise CompileError(problem, exp.span, suggestion(exp.name, names))

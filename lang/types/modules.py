@@ -70,7 +70,9 @@ class ModuleChecker:
                     raise CompileError(f"the type `{name.text}` needs a definition", name.span)
                 return Checker(scope, self._in_library).type_binding(binding)
             case tree.ModuleBinding():
-                return self.module(binding.module, scope)
+                module = self.module(binding.module, scope)
+                is_alias = isinstance(binding.module, tree.Reference | tree.Import)
+                return module if is_alias else _qualify(module, binding.name.text)
             case tree.SignatureBinding():
                 signature = self.signature(binding.signature, scope)
                 if not self._in_library:
@@ -110,7 +112,7 @@ class ModuleChecker:
 
         def apply(argument: Module | Functor) -> Module | Functor:
             inner = Module(scope)
-            inner.members[Space.TERM, param.name.text] = argument
+            inner.members[Space.TERM, param.name.text] = _qualify(argument, param.name.text)
             return body(inner)
 
         return Functor(self.signature(param.signature, scope), apply)
@@ -166,6 +168,14 @@ class ModuleChecker:
         module = Module()
         module.members = scope.members
         return module
+
+
+def _qualify(module: Module | Functor, owner: str) -> Module | Functor:
+    """From now on, messages call the module's types by the names that they have outside it."""
+    for (_, name), member in module.members.items() if isinstance(module, Module) else ():
+        if isinstance(member, terms.Constructor) and member.name == name:
+            member.name = f"{owner}.{name}"
+    return module
 
 
 def _specify(scope: Module, members: Mapping[tuple[Space, str], Meaning | Lazy]) -> None:

@@ -19,6 +19,17 @@ class Space(Enum):
     SIGNATURE = "module type"
 
 
+# What those who come from Python write, and what they mean by it.
+_HABITS: dict[Space, dict[str, str]] = {
+    Space.TERM: {
+        **{name: f"f32.{name}" for name in ("sum", "min", "max", "abs", "sqrt", "exp", "log")},
+        **{"True": "true", "False": "false", "range": "iota", "arange": "iota"},
+    },
+    Space.TYPE: {"int": "i32", "long": "i64", "float": "f32", "double": "f64"},
+    Space.SIGNATURE: {},
+}
+
+
 @node
 class Local:
     symbol: Symbol
@@ -81,7 +92,8 @@ class Module:
         found = self.get(space, name)
         if found is None:
             place = f" in the module `{owner}`" if owner else ""
-            hint = suggestion(name.text, self.names(space))
+            habit = None if owner else _HABITS[space].get(name.text)
+            hint = f"did you mean `{habit}`?" if habit else suggestion(name.text, self.names(space))
             raise CompileError(f"unknown {space.value} `{name.text}`{place}", name.span, hint)
         return found
 

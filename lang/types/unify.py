@@ -94,17 +94,24 @@ def expect(
         unify(expected, found, sizes)
     except Mismatch as mismatch:
         problem = f"{subject} should be {describe(expected)}, but it is {describe(found)}"
-        hint = str(mismatch) or _advice(resolve(expected), resolve(found))
-        raise CompileError(problem, span, hint) from None
+        raise CompileError(problem, span, str(mismatch) or _advice(expected, found)) from None
 
 
 def _advice(expected: Type, found: Type) -> str:
-    if isinstance(expected, Prim) and isinstance(found, Prim):
-        return f"nothing is converted implicitly: use `{expected}.{found}`"
     if "`f16`" in (describe(expected), describe(found)):
         return NO_F16
-    if isinstance(found, Arrow) and not isinstance(expected, Arrow):
-        return "this is a function; is an argument missing?"
+    match resolve(expected), resolve(found):
+        case Prim() as wanted, Prim() as given if Prim.BOOL not in (wanted, given):
+            return f"nothing is converted implicitly: use `{wanted}.{given}`"
+        case Prim() | TypeVar() | Array() | Record(), Arrow():
+            return "this is a function; is an argument missing?"
+        case Prim() | Array() | Arrow(), Record(fields) if fields and terms.is_tuple(fields):
+            return "this is one tuple; arguments are separated by spaces, as in `f x y`"
+    for type in map(follow, (expected, found)):
+        if isinstance(type, Named):
+            is_abstract = isinstance(resolve(type), Named)
+            meaning = "an abstract type" if is_abstract else describe(resolve(type))
+            return f"{describe(type)} is {meaning}"
     return ""
 
 
