@@ -1,23 +1,28 @@
-"""The CPU's kernels for each segmented operation. `runtime.cpu` sizes and launches them."""
+"""The CPU's kernels. Each sweeps one tile as if it were alone, and then joins it to the others."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dpc.cpu.target import Target
-from dpc.cpu.tiles import Chain, Step, Tile
+from dpc.cpu.tiles import Chain, Tile, team_of
 from dpc.flatten import segmented as seg
-from dpc.gpu.builder import Builder, Cell, Cells, Val
-from dpc.gpu.kernel import Coordinate, Kernel, Memory, Pack, Route
+from dpc.gpu.builder import Builder, Cells, Val
+from dpc.gpu.kernel import Coordinate, Kernel, Memory
+from dpc.gpu.lane_program import LaneProgram
 from dpc.gpu.operation import Operation
-from dpc.gpu.warp import combiner, shuffle_all, warp_reduce, warp_scan
+from dpc.gpu.scalar_code import Place
+from dpc.gpu.sweep import each
+from dpc.gpu.warp import combiner
 from dpc.lang import core
 from dpc.lang.prims import LIBRARY_CALLS, Op, Prim
 from dpc.lang.traverse import walk
 
 # A scan or filter passes over its tile twice, so the tile's values should stay in the L2 cache.
-_TILE_BYTES = 1 << 17
+TILE_BYTES = 1 << 17
 # With a loop in each element, even a few hundred elements are worth a thread.
 _LOOPING_TILE = 256
+# Threads take runs of lanes in turn. This many runs each even out lanes of unequal cost.
+_RUNS_PER_THREAD = 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,36 +33,25 @@ class Schedule:
     main: Kernel
     finish: Kernel | None
 
-    @property
-    def kernels(self) -> list[Kernel]:
-        return [self.main, self.finish] if self.finish else [self.main]
+
+def kernels(op: seg.Launch, target: Target) -> list[Kernel]:
+    """Every kernel that the operation may launch."""
+    if isinstance(op, seg.PerLane):
+        return [per_lane(op, target)]
+    plan = schedule(op, target)
+    return [plan.main, plan.finish] if plan.finish else [plan.main]
 
 
 def schedule(op: seg.SegOp, target: Target) -> Schedule:
-    action, exps = op.action, [stmt.exp for stmt in walk(op.per_element)]
-    loops = any(isinstance(exp, core.For | core.While) for exp in exps)
-    sizes = [
-        atom.prim.size
-        for atom in (*(s.value for s in op.saves), *(action.values if action else ()))
-    ]
-    size = _LOOPING_TILE if loops else _TILE_BYTES // max(4, sum(sizes))
-    lanes = target.vector_bytes // max(4, *sizes, 0)
-    if isinstance(action, seg.SegRed) and not action.monoid.commutative:
-        lanes = 1  # Keeping the order across lanes costs more than it gains.
-    if (
-        isinstance(action, seg.SegScatter | seg.SegHist)
-        and not loops
-        and not any(map(_is_slow, exps))
-    ):
-        lanes = 1  # The writes are scalar anyway.
-    tile, finish = (
-        Tile(Builder(type(action).__name__ if action else "SegMap", lanes, lanes), op),
-        None,
+    action, finish = op.action, None
+    size = (
+        _LOOPING_TILE if seg.has_loops(op.per_element) else TILE_BYTES // max(4, sum(_widths([op])))
     )
+    lanes = _lanes([op], target) if _is_worth_vectors(op) else 1
+    tile = Tile(Builder(type(action).__name__ if action else "SegMap", lanes, lanes), op)
     match action:
         case None:
-            with tile.rows() as (_, start, stop):
-                tile.elements(start, stop, lambda step: None)
+            tile.sweep.map()
         case seg.SegRed():
             _reduce(tile, action)
             finish = _finish_reduce(op, action)
@@ -66,15 +60,47 @@ def schedule(op: seg.SegOp, target: Target) -> Schedule:
         case seg.SegFilter():
             _filter(tile, action, size)
         case seg.SegScatter():
-            _scatter(tile)
+            tile.sweep.scatter(action)
         case seg.SegHist():
             _hist(tile, action)
             finish = _finish_hist(op, action)
     return Schedule(size, tile.k.finish(), finish)
 
 
-def _is_slow(exp: core.Exp) -> bool:
-    return isinstance(exp, core.Apply) and (exp.op in LIBRARY_CALLS or exp.op is Op.SQRT)
+def per_lane(op: seg.PerLane, target: Target) -> Kernel:
+    """A block for each thread. After a LaneProgram's parameters, it takes the failure record."""
+    ops = [stmt for stmt in seg.walk(op.body) if isinstance(stmt, seg.SegOp)]
+    lanes = 1 if op.teams == (seg.Version.THREAD,) else _lanes(ops, target)
+    k = Builder("PerLane", lanes, lanes)
+    block, blocks = (k.locate(c, Prim.I64) for c in (Coordinate.BLOCK, Coordinate.BLOCKS))
+    program = LaneProgram(team_of(k), op, block)
+    failure = k.memory_param("failure", Prim.I64, True)
+    run = program.count // (blocks * _RUNS_PER_THREAD) + 1
+    with k.count(block * run, program.count, blocks * run) as first:
+        go_on = k.load(failure, 0, ordered=True).equals(0)
+        with k.when(go_on), k.count(first, (first + run).min(program.count)) as lane:
+            program.run(lane)
+    return k.finish()
+
+
+def _widths(ops: Sequence[seg.SegOp]) -> list[int]:
+    values = [save.value for op in ops for save in op.saves]
+    values += [value for op in ops if op.action for value in op.action.values]
+    return [value.prim.size for value in values]
+
+
+def _lanes(ops: Sequence[seg.SegOp], target: Target) -> int:
+    return target.vector_bytes // max([4, *_widths(ops)])
+
+
+def _is_worth_vectors(op: seg.SegOp) -> bool:
+    """Where lanes have to go one by one anyway, vectors pay only if the elements are costly."""
+    action = op.action
+    in_order = isinstance(action, seg.SegRed) and not action.monoid.commutative
+    if not in_order and not isinstance(action, seg.SegScatter | seg.SegHist):
+        return True
+    ops = {stmt.exp.op for stmt in walk(op.per_element) if isinstance(stmt.exp, core.Apply)}
+    return seg.has_loops(op.per_element) or not ops.isdisjoint({Op.SQRT, *LIBRARY_CALLS})
 
 
 def _partials(k: Builder, action: seg.SegRed) -> tuple[Memory, list[Memory]]:
@@ -84,31 +110,18 @@ def _partials(k: Builder, action: seg.SegRed) -> tuple[Memory, list[Memory]]:
 
 
 def _reduce(tile: Tile, action: seg.SegRed) -> None:
-    k, outputs = tile.k, tile.operation.outputs
+    k = tile.k
     open_rows, partials = _partials(k, action)
-    monoid = combiner(tile.operation, action.monoid)
-    lanes = Cells(monoid.neutral)
-    k.store_all(partials, tile.block, monoid.neutral)
-
-    def add(step: Step) -> None:
-        lanes.set(monoid.combine(lanes.get(), step.element.values))
-
-    def conclude(row: Val, ends: Val) -> None:
-        total = warp_reduce(k, lanes.get(), monoid)
-        with k.when(ends):
-            k.store_all(outputs, row, total)
-        with k.otherwise():
-            k.store_all(partials, tile.block, total)
-        lanes.set(monoid.neutral)
-
-    with tile.rows() as (row, start, stop):
-        tile.elements(start, stop, add, monoid.neutral)
-        if action.segmented:
-            conclude(row, row < tile.open_row)
-    is_last = tile.open_row.equals(tile.operation.row_count)
+    left = tile.sweep.reduce(action)
+    k.store_all(partials, tile.block, left)
+    k.store(
+        open_rows,
+        tile.block,
+        tile.stretch.open_row if action.segmented else tile.is_last.cast(Prim.I64),
+    )
     if not action.segmented:
-        conclude(k.const(0), is_last)
-    k.store(open_rows, tile.block, tile.open_row if action.segmented else is_last.cast(Prim.I64))
+        with k.when(tile.is_last):
+            k.store_all(tile.operation.outputs, 0, left)
 
 
 def _finish_reduce(op: seg.SegOp, action: seg.SegRed) -> Kernel:
@@ -130,100 +143,52 @@ def _finish_reduce(op: seg.SegOp, action: seg.SegRed) -> Kernel:
 
 
 def _scan(tile: Tile, action: seg.SegScan) -> None:
-    """Scans the tile by itself, then goes over its first row again with what came before."""
-    k, operation, shift = tile.k, tile.operation, int(action.exclusive)
+    """Goes over the tile's first row again, once it has heard what came before."""
+    k, operation, stretch = tile.k, tile.operation, tile.stretch
     chain = Chain(tile, [value.prim for value in action.values])
-    monoid = combiner(operation, action.monoid)
-    carry = Cells(monoid.neutral)
-
-    def scan(step: Step) -> None:
-        local = warp_scan(k, step.element.values, monoid)
-        tile.write(
-            operation.outputs, step.start, monoid.combine(carry.get(), local), step.present, shift
-        )
-        carry.set(monoid.combine(carry.get(), shuffle_all(k, Route.INDEX, local, k.lanes - 1)))
-
-    with tile.rows() as (row, start, stop):
-        tile.elements(start, stop, scan, monoid.neutral)
-        if action.segmented:
-            carry.set((row < tile.open_row).choose_all(monoid.neutral, carry.get()))
-    fresh, first_stop = k.const(False, Prim.BOOL), tile.stop
+    monoid, outputs = combiner(operation, action.monoid), operation.outputs
+    total = tile.sweep.scan(action)
+    fresh, stop = k.const(False, Prim.BOOL), stretch.stop
     if action.segmented:
-        fresh = tile.first_row < tile.open_row
-        first_stop = operation.row_start((tile.first_row + 1).min(operation.row_count)).min(
-            tile.stop
-        )
+        fresh = stretch.first_row < stretch.open_row
+        stop = operation.row_start((stretch.first_row + 1).min(operation.row_count)).min(stop)
     with chain.received(monoid.neutral) as before:
-        chain.publish(monoid.combine(fresh.choose_all(monoid.neutral, before), carry.get()))
+        chain.publish(monoid.combine(fresh.choose_all(monoid.neutral, before), total))
 
         def add_before(index: Val) -> None:
-            own = k.load_all(operation.outputs, index + shift)
-            k.store_all(operation.outputs, index + shift, monoid.combine(before, own))
+            k.store_all(outputs, index, monoid.combine(before, k.load_all(outputs, index)))
 
+        shift = int(action.exclusive)
         with k.when(tile.block > 0):
-            tile.each(tile.start, first_stop, add_before)
+            each(tile.team, stretch.start + shift, stop + shift, add_before)
         if action.exclusive:
             with k.when(tile.block.equals(0)):
-                k.store_all(operation.outputs, 0, monoid.neutral)
+                k.store_all(outputs, 0, monoid.neutral)
 
 
 def _filter(tile: Tile, action: seg.SegFilter, size: int) -> None:
     """Packs the tile on the stack, and copies it out once its place is known."""
-    k, operation = tile.k, tile.operation
+    k, operation, stretch = tile.k, tile.operation, tile.stretch
     chain, offsets = Chain(tile, [Prim.I64]), operation.buffer(action.offsets)
     packed = [k.shared("packed", value.prim, size + k.lanes) for value in action.values]
-    count = Cell(k.const(0))
-
-    def pack(step: Step) -> None:
-        lanes = k.ballot(step.element.keep)
-        for memory, value in zip(packed, step.element.values, strict=True):
-            k.emit(Pack(memory, count.get().operand, value.operand, lanes.operand))
-        count.set(count.get() + k.compute(Op.POPC, lanes).cast(Prim.I64))
-
-    with tile.rows() as (row, start, stop):
-        tile.elements(start, stop, pack)
-        if action.segmented:
-            with k.when(row < tile.open_row):
-                k.store(offsets, row + 1, count.get())
+    count = tile.sweep.filter(action, [Place(memory) for memory in packed])
     with chain.received([k.const(0)]) as (before,):
-        chain.publish([before + count.get()])
-        tile.each(
-            k.const(0),
-            count.get(),
-            lambda i: k.store_all(operation.outputs, before + i, k.load_all(packed, i)),
-        )
+        chain.publish([before + count])
+
+        def copy_out(index: Val) -> None:
+            k.store_all(operation.outputs, before + index, k.load_all(packed, index))
+
+        def add_before(row: Val) -> None:
+            k.store(offsets, row + 1, before + k.load(offsets, row + 1))
+
+        each(tile.team, k.const(0), count, copy_out)
         with k.when(tile.block.equals(0)):
             k.store(offsets, 0, 0)
         if action.segmented:
-            tile.each(
-                tile.first_row + 1,
-                tile.open_row + 1,
-                lambda i: k.store(offsets, i, before + k.load(offsets, i)),
-            )
+            each(tile.team, stretch.first_row, stretch.open_row, add_before)
         else:
-            with k.when(tile.open_row.equals(operation.row_count)):
-                k.store(offsets, 1, before + count.get())
-
-
-def _writes(tile: Tile, write: Callable[[Val, list[Val]], None]) -> None:
-    """The lanes take turns, since two of them may hit one element."""
-    k = tile.k
-
-    def in_turn(step: Step) -> None:
-        element = step.element
-        for lane in range(k.lanes):
-            keep, index, *values = shuffle_all(
-                k, Route.INDEX, [element.keep, element.index, *element.values], lane
-            )
-            with k.when(keep):
-                write(index, values)
-
-    with tile.rows() as (_, start, stop):
-        tile.elements(start, stop, in_turn)
-
-
-def _scatter(tile: Tile) -> None:
-    _writes(tile, lambda index, values: tile.k.store_all(tile.operation.outputs, index, values))
+            with k.when(tile.is_last):
+                k.store(offsets, 1, before + count)
 
 
 def _copies(k: Builder, action: seg.SegHist) -> tuple[Val, list[Memory]]:
@@ -233,15 +198,11 @@ def _copies(k: Builder, action: seg.SegHist) -> tuple[Val, list[Memory]]:
 
 
 def _hist(tile: Tile, action: seg.SegHist) -> None:
-    k = tile.k
+    k, neutral = tile.k, tile.operation.scalars(action.monoid.neutral)
     stride, copies = _copies(k, action)
-    monoid, own = combiner(tile.operation, action.monoid), tile.block * stride
-    tile.each(own, own + stride, lambda index: k.store_all(copies, index, monoid.neutral))
-
-    def add(index: Val, values: list[Val]) -> None:
-        k.store_all(copies, own + index, monoid.combine(k.load_all(copies, own + index), values))
-
-    _writes(tile, add)
+    own = tile.block * stride
+    each(tile.team, own, own + stride, lambda index: k.store_all(copies, index, neutral))
+    tile.sweep.hist(action, [Place(memory, own) for memory in copies])
 
 
 def _finish_hist(op: seg.SegOp, action: seg.SegHist) -> Kernel:

@@ -15,10 +15,10 @@ from dpc.flatten.array_operators import lower_array_operators
 from dpc.flatten.flatten import flatten
 from dpc.flatten.fuse import fuse
 from dpc.flatten.prune import prune
-from dpc.flatten.segmented import HostProgram, operations
+from dpc.flatten.segmented import HostProgram, Version, operations
 from dpc.flatten.simplify import simplify
 from dpc.lang import checker, core, printer
-from dpc.lang.errors import InvalidIR
+from dpc.lang.errors import CompileError, InvalidIR
 from dpc.lang.packed import Leaf
 from dpc.lang.recursion import recursion_limit
 from dpc.runtime.executable import Executable
@@ -44,7 +44,20 @@ def simplified(program: core.Program) -> core.Program:
 
 @recursion_limit(_FRAMES)
 def segmented(program: core.Program) -> HostProgram:
-    return _run(SEGMENTED_PASSES, flatten(simplified(program)), "flatten", segmented_checker.check)
+    return _run(
+        SEGMENTED_PASSES,
+        flatten(simplified(program), _forced_teams()),
+        "flatten",
+        segmented_checker.check,
+    )
+
+
+def _forced_teams() -> tuple[Version, ...] | None:
+    """DPC_VERSION makes every nest take one version, so that tests reach each with small data."""
+    choices = {"": None, "flat": (), **{team.name.lower(): (team,) for team in Version}}
+    if (name := os.environ.get("DPC_VERSION", "")) not in choices:
+        raise CompileError(f"DPC_VERSION is {name!r}, which is not one of {', '.join(choices)[2:]}")
+    return choices[name]
 
 
 def compile_entry(
@@ -72,7 +85,7 @@ def dump(program: core.Program, stage: str) -> str:
 
 def _kernel_texts(program: HostProgram, stage: str) -> Iterable[str]:
     from dpc.cpu.native import assembly
-    from dpc.cpu.schedule import schedule
+    from dpc.cpu.schedule import kernels as cpu_kernels
     from dpc.cpu.target import host_target
     from dpc.cpu.vectorise import vectorise
     from dpc.gpu.printer import show
@@ -82,7 +95,7 @@ def _kernel_texts(program: HostProgram, stage: str) -> Iterable[str]:
     ops = operations(program)
     if stage in ("gpu", "ptx"):
         return map(show if stage == "gpu" else to_ptx, (k for op in ops for k in kernels(op)))
-    on_cpu = [kernel for op in ops for kernel in schedule(op, host_target()).kernels]
+    on_cpu = [kernel for op in ops for kernel in cpu_kernels(op, host_target())]
     if stage == "asm":
         return (assembly(vectorise(kernel), host_target()) for kernel in on_cpu)
     return map(show if stage == "cpu" else vectorise, on_cpu)

@@ -1,6 +1,7 @@
 """Flattening rules for the operations that make an array, or reduce one."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from dpc.flatten import delayed
 from dpc.flatten.builtins import extend, join, ragged_cut
@@ -13,19 +14,29 @@ from dpc.flatten.monoids import Invariant, Operator
 from dpc.flatten.storage import collect
 from dpc.flatten.terms import Loop, Substitution, Term, assertions
 from dpc.flatten.unfilter import unfilter
+from dpc.flatten.versions import teams_for, with_versions
 from dpc.lang import core
+from dpc.lang.traverse import used_by
 
 
-def flatten_tabulate(frame: Frame, exp: core.Tabulate) -> list[Value]:
-    count = frame.term(exp.count)
+def flatten_tabulate(frame: Frame, stmt: core.Stmt, exp: core.Tabulate) -> list[Value]:
+    def rows(at: Frame) -> list[Value]:
+        pairs = zip(at.arm(exp.element.body), map(at.shape, exp.shapes), strict=True)
+        return [with_shape(row, shape) for row, shape in pairs]
+
+    count, param = frame.term(exp.count), exp.element.params[0]
     if frame.sequential:
         index = frame.host.terms.binder()
-        rows = frame.inside(*assertions(count.guards), index).call(exp.element, [index])
+        inside = frame.inside(*assertions(count.guards), index)
     else:
-        level, rows = frame.elements(exp)
-        index = level.index
-    shapes = map(frame.shape, exp.shapes)
-    return [Array(count, index, with_shape(*pair)) for pair in zip(rows, shapes, strict=True)]
+        level = extend(frame.host, frame.level, count)
+        inside, index = frame.at(level), level.index
+    inside = replace(inside, values=inside.values.new_child({param: index}))
+    teams, room = teams_for(frame, stmt, wanted=False), frame.host.terms.number(0)
+    return [
+        Array(count, index, row)
+        for row in with_versions(inside, [param, *used_by(exp)], rows, teams, room)
+    ]
 
 
 def flatten_filter(frame: Frame, exp: core.Filter) -> list[Value]:

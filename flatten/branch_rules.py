@@ -16,8 +16,8 @@ from dpc.flatten.delayed import (
     with_shape,
 )
 from dpc.flatten.frame import Frame
-from dpc.flatten.packing import Form, pack, packed_variables, unpack
-from dpc.flatten.segmented import Block, Branch
+from dpc.flatten.packing import pack, packed_variables, settle, unpack
+from dpc.flatten.segmented import Branch
 from dpc.flatten.terms import Substitution, Term, assertions
 from dpc.flatten.usage import has_parallelism, is_scalar_code
 from dpc.lang import core
@@ -42,12 +42,16 @@ def flatten_if(frame: Frame, stmt: core.Stmt, exp: core.If) -> Sequence[Value]:
 def _branch_on_host(
     frame: Frame, condition: Term, arms: Sequence[core.Body], types: Sequence[core.Type]
 ) -> list[Value]:
-    host, forms = frame.host, [Form.general(frame.level, type) for type in types]
-    flag, blocks = host.atom(condition), []
+    host, level, flag = frame.host, frame.level, frame.host.atom(condition)
+    settled = []
     for arm in arms:
-        with host.block() as code:
-            results = pack(host, frame.level, frame.arm(arm), forms)
-        blocks.append(Block(tuple(code), tuple(results)))
+        with host.block() as draft:
+            settled.append((draft, *settle(host, level, frame.arm(arm), types)))
+    forms = [a | b for a, b in zip(settled[0][2], settled[1][2], strict=True)]
+    blocks = []
+    for draft, values, _ in settled:
+        with host.block(draft):
+            blocks.append(draft.block(pack(host, level, values, forms)))
     targets = packed_variables(frame.level, forms)
     host.emit(Branch(targets, flag, *blocks))
     return unpack(host, frame.level, targets, forms)

@@ -26,7 +26,7 @@ from dpc.flatten.launch import seg_map
 from dpc.flatten.levels import Level, Root, home
 from dpc.flatten.packing import Form, pack, packed_variables, unpack
 from dpc.flatten.placement import scalar_var
-from dpc.flatten.segmented import Block, Branch, Invoke, Procedure
+from dpc.flatten.segmented import Branch, Invoke, Procedure
 from dpc.flatten.storage import materialise, store
 from dpc.flatten.terms import Load, Term, assertions
 from dpc.lang import core
@@ -48,7 +48,9 @@ def flatten_call(frame: Frame, exp: core.Call) -> list[Value]:
             args += _describe(host, level, value, type)
     if name not in unit.procedures:
         unit.procedures[name] = None
-        unit.procedures[name] = define(unit, Host(host.span), function)
+        inner = Host(host.span)
+        inner.may_repeat = True
+        unit.procedures[name] = define(unit, inner, function)
     forms = [Form.general(level, type) for type in function.returns]
     targets = packed_variables(level, forms)
     host.emit(Invoke(targets, name, tuple(args), host.span))
@@ -63,7 +65,7 @@ def _define_plain(unit: Unit, host: Host, function: core.Function) -> Procedure:
         function.code, unpack(host, root, params, forms)
     )
     results = pack(host, root, values, [Form.general(root, type) for type in function.returns])
-    return Procedure(params, Block(tuple(host.code), tuple(results)))
+    return Procedure(params, host.draft.block(results))
 
 
 def _define_lifted(unit: Unit, host: Host, function: core.Function) -> Procedure:
@@ -72,14 +74,14 @@ def _define_lifted(unit: Unit, host: Host, function: core.Function) -> Procedure
     args = [_described(level.lane, param.type, params) for param in function.code.params]
     forms = [Form.general(level, type) for type in function.returns]
     targets = packed_variables(level, forms)
-    with host.block() as code:
+    with host.block() as some:
         values = Frame(unit, host, host.root, ChainMap()).at(level).call(function.code, args)
-        results = tuple(pack(host, level, values, forms))
-    with host.block() as no_code:
-        nothing = tuple(_zero(host, target) for target in targets)
-    blocks = Block(tuple(no_code), nothing), Block(tuple(code), results)
+        results = pack(host, level, values, forms)
+    with host.block() as none:
+        nothing = [_zero(host, target) for target in targets]
+    blocks = none.block(nothing), some.block(results)
     host.emit(Branch(targets, host.atom(level.total.equals(0)), *blocks))
-    return Procedure(tuple(params), Block(tuple(host.code), targets))
+    return Procedure(tuple(params), host.draft.block(targets))
 
 
 def _zero(host: Host, var: Var) -> Atom:

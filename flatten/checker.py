@@ -62,6 +62,14 @@ class _HostChecker(Checker):
             case seg.Invoke(_, name, args):
                 same(types_of(args), types_of(self._procedures[name].params))
                 same(made, types_of(self._procedures[name].body.results))
+            case seg.PerLane(done, outputs, counts, count, lane, body):
+                are_indices(count, lane, *counts)
+                require(
+                    not any(isinstance(s, seg.Invoke | seg.PerLane) for s in seg.walk(body)),
+                    "a call in a lane",
+                )
+                self.bind([done, *outputs])
+                return same(self.block(body, [lane]), types_of(outputs))
             case seg.SegOp():
                 self._operation(stmt)
         self.bind(seg.defined_by(stmt))
@@ -87,5 +95,6 @@ class _HostChecker(Checker):
         if isinstance(action, seg.SegScatter | seg.SegHist):
             same(types_of([action.keep, action.index]), [FLAG, INDEX])
             same(types_of(action.dests), types_of(action.outputs))
+            require(isinstance(action, seg.SegHist) or len(action.values) == 1, "a torn scatter")
         else:
             require(space.rows or not action.segmented, "a flat space has no segments")

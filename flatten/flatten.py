@@ -9,6 +9,7 @@ Assumes that every operator combines scalars without launching anything: see `ar
 
 from collections import ChainMap
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import assert_never
 
 from dpc.flatten import array_rules, delayed
@@ -16,28 +17,31 @@ from dpc.flatten.branch_rules import flatten_if
 from dpc.flatten.call_rules import flatten_call
 from dpc.flatten.delayed import Array, Value, as_terms, guarded, tabulate, with_shape
 from dpc.flatten.frame import Frame, Unit
-from dpc.flatten.host import Host, buffer_var
+from dpc.flatten.host import Host
 from dpc.flatten.levels import Level
 from dpc.flatten.loop_rules import flatten_loop
 from dpc.flatten.packing import Form, pack, packed_variables, unpack_dim
-from dpc.flatten.segmented import Block, HostProgram, Procedure
+from dpc.flatten.segmented import HostProgram, Procedure, Version
 from dpc.flatten.storage import Stored
 from dpc.flatten.terms import Term, assertions
 from dpc.flatten.update_rules import flatten_hist, flatten_scatter
+from dpc.flatten.versions import teams_for, with_versions
 from dpc.lang import core
 from dpc.lang.core import Stmt, Var, type_of
 from dpc.lang.prims import Const
 from dpc.lang.signature import Parameter, leaves
+from dpc.lang.traverse import used_by
 
 
-def flatten(program: core.Program) -> HostProgram:
-    unit, host = Unit(_rule, program.functions, {}), Host(program.signature.span)
+def flatten(program: core.Program, forced: tuple[Version, ...] | None = None) -> HostProgram:
+    """Given `forced` teams, every nest has those versions and no other that it could choose."""
+    unit, host = Unit(_rule, program.functions, {}, forced), Host(program.signature.span)
     params: list[Var] = []
     args = [arg for param in program.signature.params for arg in _argument(host, param, params)]
     values = Frame(unit, host, host.root, ChainMap()).call(program.main, args)
     forms = [Form.general(host.root, type_of(atom)) for atom in program.main.body.results]
     results = tuple(pack(host, host.root, values, forms))
-    main = Procedure(tuple(params), Block(tuple(host.code), results))
+    main = Procedure(tuple(params), host.draft.block(results))
     return HostProgram(program.signature, main, {n: p for n, p in unit.procedures.items() if p})
 
 
@@ -59,6 +63,10 @@ def _argument(host: Host, parameter: Parameter, params: list[Var]) -> list[Value
 
 
 def _rule(frame: Frame, stmt: Stmt) -> Sequence[Value]:
+    if stmt.attribute == "sequential" and isinstance(stmt.exp, core.Parallel):
+        plain, room = replace(stmt, attribute=""), frame.host.terms.number(0)
+        teams = teams_for(frame, stmt, wanted=True)
+        return with_versions(frame, used_by(stmt.exp), lambda at: _rule(at, plain), teams, room)
     match exp := stmt.exp:
         case core.Apply(op, args):
             operands, prim = as_terms(frame.all(args)), stmt.targets[0].prim
@@ -87,13 +95,12 @@ def _rule(frame: Frame, stmt: Stmt) -> Sequence[Value]:
             joined = delayed.concat(frame.array(first), frame.array(second))
             return [delayed.keep_regular(joined, frame.array(first), first.type)]
         case core.Constant(values):
-            buffer = buffer_var(stmt.targets[0].prim, "constant")
-            frame.host.emit(Stmt((buffer,), exp, stmt.span))
+            buffer = frame.host.constant(exp, stmt.targets[0].prim)
             return [tabulate(frame.host.terms.number(len(values)), lambda i: i.index_into(buffer))]
         case core.Stack():
             return [_stack(frame, exp, stmt.targets[0])]
         case core.Tabulate():
-            return array_rules.flatten_tabulate(frame, exp)
+            return array_rules.flatten_tabulate(frame, stmt, exp)
         case core.Filter():
             return array_rules.flatten_filter(frame, exp)
         case core.Reduce():

@@ -19,7 +19,7 @@ from dpc.flatten.delayed import (
 )
 from dpc.flatten.host import Host
 from dpc.flatten.levels import Level, Nested, Root, home
-from dpc.flatten.segmented import Procedure
+from dpc.flatten.segmented import Procedure, Version
 from dpc.flatten.storage import is_costly, materialise
 from dpc.flatten.terms import Load, Term
 from dpc.flatten.usage import Usage, updated_by
@@ -35,6 +35,7 @@ class Unit:
     rule: Callable[[Frame, Stmt], Sequence[Value]]
     functions: Mapping[str, core.Function]
     procedures: dict[str, Procedure | None]
+    forced: tuple[Version, ...] | None
 
 
 @dataclass(frozen=True, slots=True)

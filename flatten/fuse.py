@@ -13,7 +13,6 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from dpc.flatten import segmented as seg
-from dpc.flatten.prune import has_checks
 from dpc.lang import core
 from dpc.lang.core import Atom, Body, Lambda, Monoid, Stmt, Var
 from dpc.lang.prims import Op
@@ -67,7 +66,9 @@ def _dependences(stmts: Sequence[seg.HostStmt], graph: DiGraph[int]) -> DiGraph[
         for var in needed:
             readers[var].append(number)
         makers.update(dict.fromkeys(seg.defined_by(stmt), number))
-        if not isinstance(stmt, seg.SegOp) and (not isinstance(stmt, Stmt) or has_checks([stmt])):
+        if not isinstance(stmt, seg.SegOp) and (
+            not isinstance(stmt, Stmt) or seg.has_checks([stmt])
+        ):
             last_check = [number]
     return graph
 

@@ -6,7 +6,7 @@ is the host. Each other level is *cut* into a row of lanes for each lane of its 
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from dpc.flatten.terms import Substitution, Term, Terms
 from dpc.lang.core import Var
@@ -37,8 +37,8 @@ class RaggedCut:
     rows: Term
     offsets: Var
     total: Term
-    owners: Var | None = None
-    proved: frozenset[Term] = frozenset()
+    owners: Var | None = field(default=None, compare=False)
+    proved: frozenset[Term] = field(default=frozenset(), compare=False)
     joined: tuple[Cut, Cut] | None = None
 
     def start(self, row: Term) -> Term:

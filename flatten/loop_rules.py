@@ -10,23 +10,28 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from dpc.flatten.builtins import flat_level, partition
-from dpc.flatten.delayed import Value, as_term, as_terms, substitute
+from dpc.flatten.delayed import Value, as_term, as_terms, axes, substitute, with_shape
 from dpc.flatten.frame import Frame
 from dpc.flatten.host import Host
 from dpc.flatten.launch import seg_reduce
 from dpc.flatten.levels import Level, Root, at_lane
 from dpc.flatten.monoids import Operator
-from dpc.flatten.packing import Form, pack, packed_variables, unpack
+from dpc.flatten.packing import Form, pack, packed_variables, settle, unpack
 from dpc.flatten.placement import scalar_var
 from dpc.flatten.retirement import Retired
-from dpc.flatten.segmented import Block, Repeat
-from dpc.flatten.storage import materialise
+from dpc.flatten.segmented import Repeat
+from dpc.flatten.storage import materialise, open_up
 from dpc.flatten.terms import Loop, Term
 from dpc.flatten.usage import is_scalar_code
+from dpc.flatten.versions import teams_for, with_versions
 from dpc.lang import core
 from dpc.lang.core import Type, type_of
 from dpc.lang.prims import TRUE, Const, Prim
 from dpc.lang.traverse import used_by
+
+# A loop that runs in one kernel has its state copied in and out. This many elements take about as
+# long as the launch that it saves in each step.
+_COPIES_PER_STEP = 4096
 
 Step = Callable[[Frame, Sequence[Value]], Sequence[Value]]
 # Takes and gives scalars of the host, the first of which says whether to go on, and the state.
@@ -34,9 +39,22 @@ HostStep = Callable[[Sequence[Term], Sequence[Value]], tuple[Sequence[Term], Seq
 
 
 def flatten_loop(frame: Frame, stmt: core.Stmt, exp: core.For | core.While) -> Sequence[Value]:
-    initial, types = frame.all(exp.initial), [type_of(atom) for atom in exp.initial]
     if frame.sequential or is_scalar_code(stmt):
         return _loop_in_lane(frame, exp)
+    # Both versions need the shape of the state, so it is worked out before them.
+    room = frame.host.terms.number(0)
+    for level, _ in open_up(frame.host, frame.level, frame.all(exp.initial)):
+        room += level.total if frame.on_host else 0
+    if isinstance(exp, core.For) and frame.on_host:
+        room = room.min(frame.term(exp.count).cast(Prim.I64).max(0).min(2**40) * _COPIES_PER_STEP)
+    elif frame.host.may_repeat:
+        room = frame.host.terms.number(0)
+    teams = teams_for(frame, stmt, wanted=True)
+    return with_versions(frame, used_by(exp), lambda at: _loop_on_host(at, exp), teams, room)
+
+
+def _loop_on_host(frame: Frame, exp: core.For | core.While) -> Sequence[Value]:
+    initial, types = frame.all(exp.initial), [type_of(atom) for atom in exp.initial]
     if isinstance(exp, core.While):
         if isinstance(frame.level, Root):
             return _while_all(frame, initial, types, lambda at, state: at.call(exp.step, state))
@@ -79,24 +97,22 @@ def _repeat(
     step: HostStep,
 ) -> list[Value]:
     """A loop of the host, in which all lanes take the same steps."""
-    forms = [Form.fitting(type, value) for type, value in zip(types, state, strict=True)]
+    state, forms = settle(host, level, state, types)
     while True:
         own, params = tuple(scalar_var(s.prim) for s in scalars), packed_variables(level, forms)
-        with host.block() as code:
+        with host.block(repeats=True) as draft:
             before = unpack(host, level, params, forms)
             next_scalars, after = step([host.terms.atom(var) for var in own], before)
-            # A dimension is taken as regular until a step shows otherwise.
-            needed = [
-                form | Form.fitting(form.type, v) for form, v in zip(forms, after, strict=True)
-            ]
-            if needed == forms:
+            # A dimension is taken as unchanging, and then as regular, until a step shows otherwise.
+            after, found = settle(host, level, after, types)
+            if (needed := [a | b for a, b in zip(forms, found, strict=True)]) == forms:
                 packed = pack(host, level, after, forms)
-                results = (*host.atoms(next_scalars), *packed)
+                body = draft.block([*host.atoms(next_scalars), *packed])
                 break
         forms = needed
     initial = (*host.atoms(scalars), *pack(host, level, state, forms))
     targets = tuple(map(replace, own + params))
-    host.emit(Repeat(targets, initial, own + params, Block(tuple(code), results)))
+    host.emit(Repeat(targets, initial, own + params, body))
     return unpack(host, level, targets[len(own) :], forms)
 
 
@@ -144,7 +160,7 @@ def _while_each(
     start = host.atoms([~frame.level.total.equals(0), frame.level.total])
     initial = (*start, *pack(host, frame.level, [*state, frame.level.lane], forms), *retired.atoms)
     streams = retired.rebind()
-    with host.block() as code:
+    with host.block(repeats=True) as draft:
         active = flat_level(host, host.terms.atom(own[1]))
         before = unpack(host, active, params, forms)
         going, done = partition(host, active, as_term(before[0]))
@@ -153,8 +169,22 @@ def _while_each(
         rest = flat_level(host, going.total)
         moved = [substitute(value, at_lane(going, rest.index)) for value in before]
         inner = Frame(frame.unit, host, host.root, ChainMap()).at(rest)
-        after = pack(host, rest, _while_all(inner, moved, types, step_active), forms)
+        moved = materialise(host, rest, moved)
+        stepped = _while_all(inner, moved, types, step_active)
+        after = pack(host, rest, stepped, forms)
         results = (*host.atoms([~going.total.equals(0), going.total]), *after, *retired.atoms)
     targets = (*map(replace, own + params), *retired.rebind())
-    host.emit(Repeat(targets, initial, own + params + streams, Block(tuple(code), results)))
-    return retired.in_order(frame.level)[:-1]
+    host.emit(Repeat(targets, initial, own + params + streams, draft.block(results)))
+    finals = zip(retired.in_order(frame.level), state, moved, stepped, strict=False)
+    return [with_shape(final, _unchanged(*sizes)) for final, *sizes in finals]
+
+
+def _unchanged(initial: Value, before: Value, after: Value) -> list[Term | None]:
+    """The initial size of each dimension that all rows share, and that no step changes."""
+    indices = {axis.index for axis in axes(initial)}
+    return [
+        first.length
+        if old.length is new.length and indices.isdisjoint(first.length.bare.free)
+        else None
+        for first, old, new in zip(axes(initial), axes(before), axes(after), strict=True)
+    ]

@@ -8,43 +8,67 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress, takewhile
 
 from dpc.flatten.builtins import flat_level, ragged_cut
-from dpc.flatten.delayed import Value, as_array, as_term, axes, size, with_shape
+from dpc.flatten.delayed import Value, as_array, as_term, size, with_shape
 from dpc.flatten.host import Host, buffer_var
 from dpc.flatten.launch import seg_map
 from dpc.flatten.levels import Level, Nested, RaggedCut, RegularCut, Root
 from dpc.flatten.placement import scalar_var
-from dpc.flatten.storage import Stored, store
+from dpc.flatten.storage import Stored, like, store
 from dpc.lang.core import Atom, Type, Var
 from dpc.lang.prims import Prim
 
 
 @dataclass(frozen=True, slots=True)
 class Form:
-    """In a level, even a regular dimension is `uneven` if its size differs from lane to lane."""
+    """In a level, even a regular dimension is `uneven` if its size differs from lane to lane.
+
+    The outer dimensions may be `kept`: the same on both sides, so that they need not travel.
+    """
 
     type: Type
     uneven: tuple[bool, ...]
+    kept: tuple[Nested, ...] = ()
 
     @staticmethod
     def general(level: Level, type: Type) -> Form:
         """The form that fits every value of the type."""
         return Form(type, type.ragged if isinstance(level, Root) else (True,) * type.rank)
 
-    @staticmethod
-    def fitting(type: Type, *values: Value) -> Form:
-        """The most regular form that fits some values."""
-        dims = zip(type.ragged, *map(axes, values), strict=True)
-        return Form(type, tuple(r or any(a.length.bare.free for a in at) for r, *at in dims))
-
     def __or__(self, other: Form) -> Form:
-        return Form(self.type, tuple(map(max, self.uneven, other.uneven)))
+        """The tightest form that fits the values of both."""
+        pairs = takewhile(
+            lambda pair: pair[0].cut == pair[1].cut, zip(self.kept, other.kept, strict=False)
+        )
+        uneven = tuple(map(max, self.uneven, other.uneven))
+        return Form(self.type, uneven, tuple(dim for dim, _ in pairs))
+
+    @property
+    def travelling(self) -> tuple[bool, ...]:
+        return self.uneven[len(self.kept) :]
 
     @property
     def lane_sizes(self) -> list[int]:
         """The inner axes whose size travels for each lane, as offsets lose it with no rows."""
         return [a for a in range(1, self.type.rank) if self.uneven[a] and not self.type.ragged[a]]
+
+
+def settle(
+    host: Host, level: Level, values: Sequence[Value], types: Sequence[Type]
+) -> tuple[list[Value], list[Form]]:
+    """Stores what has to be stored to be packed. Also gives the tightest forms that fit."""
+    needed = [bool(type.rank) or isinstance(level, Nested) for type in types]
+    stored = iter(store(host, level, list(compress(values, needed))))
+    settled, forms = [], []
+    for value, type, is_stored in zip(values, types, needed, strict=True):
+        whole = next(stored) if is_stored else None
+        dims = whole.dims if whole else []
+        uneven = [r or isinstance(d.cut, RaggedCut) for r, d in zip(type.ragged, dims, strict=True)]
+        settled.append(like(whole.value, value) if whole else value)
+        forms.append(Form(type, tuple(uneven), tuple(dims)))
+    return settled, forms
 
 
 def packed_variables(level: Level, forms: Sequence[Form]) -> tuple[Var, ...]:
@@ -53,7 +77,7 @@ def packed_variables(level: Level, forms: Sequence[Form]) -> tuple[Var, ...]:
         if isinstance(level, Root) and not form.uneven:
             made.append(scalar_var(form.type.prim))
             continue
-        for uneven in form.uneven:
+        for uneven in form.travelling:
             made += [buffer_var(Prim.I64, "offsets")] * uneven + [scalar_var(Prim.I64, "size")]
         made.append(buffer_var(form.type.prim))
         made += [buffer_var(Prim.I64, "sizes") for _ in form.lane_sizes]
@@ -72,7 +96,7 @@ def pack(host: Host, level: Level, values: Sequence[Value], forms: Sequence[Form
             atoms.append(host.atom(as_term(value)))
             continue
         whole = next(stored)
-        for dim, uneven in zip(whole.dims, form.uneven, strict=True):
+        for dim, uneven in zip(whole.dims[len(form.kept) :], form.travelling, strict=True):
             atoms += (
                 [_offsets(host, dim), host.atom(dim.total)] if uneven else [host.atom(dim.length)]
             )
@@ -97,7 +121,9 @@ def unpack(
             values.append(host.terms.atom(next(rest)))
             continue
         inner = level
-        for uneven in form.uneven:
+        for dim in form.kept:
+            inner = Nested(inner, dim.cut, dim.index)
+        for uneven in form.travelling:
             inner = unpack_dim(host, inner, uneven, rest)
         value = Stored(next(rest), inner, form.type.rank).value
         sizes = {axis: level.lane.index_into(next(rest)) for axis in form.lane_sizes}

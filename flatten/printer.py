@@ -27,6 +27,12 @@ class _Printer(Printer):
                 return f"{self.binding(targets)}repeat {state} {self.show(step)}"
             case seg.Invoke(targets, procedure, args):
                 return f"{self.binding(targets)}{procedure}{self.show(args)}"
+            case seg.PerLane(done, outputs, _, count, lane, body, teams):
+                lanes = f"{self.show(lane)} < {self.show(count)}"
+                names = " or ".join(team.name.lower() for team in teams)
+                return (
+                    f"{self.binding((done, *outputs))}PerLane {lanes} by {names} {self.show(body)}"
+                )
             case seg.SegOp():
                 return self._operation(node)
         return super().show(node)

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from dpc.flatten import segmented as seg
-from dpc.lang import core
+from dpc.flatten.segmented import has_checks
 from dpc.lang.core import Stmt, Var
-from dpc.lang.traverse import used_by, variables, walk
+from dpc.lang.traverse import used_by, variables
 
 
 def prune(program: seg.HostProgram) -> seg.HostProgram:
@@ -34,6 +34,8 @@ def _needed(stmt: seg.HostStmt, live: set[Var]) -> seg.HostStmt | None:
             if wanted or not stmt.outputs:
                 return _trim(stmt, live)
             return _trim(_row_checks(stmt), live) if stmt.checks_sizes else None
+        case seg.PerLane():
+            return seg.map_blocks(stmt, lambda block: _prune_block(block, set()))
     return seg.map_blocks(stmt, lambda block: _prune_block(block, live))
 
 
@@ -56,7 +58,3 @@ def _prune_scalar_code(stmts: Sequence[Stmt], used: set[Var]) -> tuple[Stmt, ...
             used.update(used_by(stmt.exp))
             kept.append(stmt)
     return tuple(reversed(kept))
-
-
-def has_checks(stmts: Sequence[Stmt]) -> bool:
-    return any(isinstance(stmt.exp, core.Check) for stmt in walk(stmts))

@@ -29,7 +29,7 @@ class _Stream:
     def append(self, host: Host, level: Level, value: Term) -> "_Stream":
         always, needed = host.terms.atom(TRUE), self.used + level.total
         full = host.atom(self.capacity < needed)
-        with host.block() as code:
+        with host.block() as growing:
             old, blank = flat_level(host, self.used), allocate(host, value.prim, needed * 2)
             kept = old.index.index_into(self.buffer)
             grown = (
@@ -38,7 +38,7 @@ class _Stream:
             )
         roomy, capacity = buffer_var(value.prim), scalar_var(Prim.I64, "capacity")
         unchanged = Block((), (self.buffer, host.atom(self.capacity)))
-        host.emit(Branch((roomy, capacity), full, Block(tuple(code), grown), unchanged))
+        host.emit(Branch((roomy, capacity), full, growing.block(grown), unchanged))
         (buffer,) = seg_scatter(host, level, [roomy], always, self.used + level.lane, [value])
         return _Stream(buffer, host.terms.atom(capacity), needed)
 

@@ -7,11 +7,13 @@ For, While, Index into a buffer, and Check, which here has no values and is neve
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from functools import cached_property
 
-from dpc.lang.core import Atom, Body, Monoid, Stmt, Var
+from dpc.lang import traverse
+from dpc.lang.core import Atom, Body, Check, For, Monoid, Stmt, Var, While
 from dpc.lang.errors import Span
 from dpc.lang.prims import i64
 from dpc.lang.signature import Signature
@@ -93,7 +95,10 @@ class SegFilter:
 
 @dataclass(frozen=True, slots=True)
 class SegScatter:
-    """The outputs start as `dests`. Where `keep` holds, `index` is in range and is written."""
+    """The outputs start as `dests`. Where `keep` holds, `index` is in range and is written.
+
+    It has one value, so that of several writes to one index any may win.
+    """
 
     outputs: tuple[Var, ...]
     values: tuple[Atom, ...]
@@ -104,7 +109,7 @@ class SegScatter:
 
 @dataclass(frozen=True, slots=True)
 class SegHist:
-    """Like a SegScatter into `bins` elements, but combines with what is there."""
+    """Like a SegScatter into `bins` elements, but combines its values with what is there."""
 
     outputs: tuple[Var, ...]
     values: tuple[Atom, ...]
@@ -182,6 +187,21 @@ class SegOp:
         return self.action.dests if isinstance(self.action, SegScatter | SegHist) else ()
 
     @property
+    def sizes(self) -> dict[Var, tuple[Atom, int]]:
+        """For each output that does not start as a destination, a count and what to add to it."""
+        sizes = dict.fromkeys(
+            self.outputs[: len(self.outputs) - len(self.dests)], (self.space.total, 0)
+        )
+        match self.action:
+            case SegRed(outputs, _, _, segmented):
+                sizes |= dict.fromkeys(outputs, (self.space.row_count if segmented else i64(1), 0))
+            case SegScan(outputs, _, _, _, True):
+                sizes |= dict.fromkeys(outputs, (self.space.total, 1))
+            case SegFilter(_, _, _, offsets, segmented):
+                sizes[offsets] = self.space.row_count if segmented else i64(1), 1
+        return sizes
+
+    @property
     def parameters(self) -> tuple[Var, ...]:
         """What a launcher takes. The host allocates the outputs."""
         return self.inputs + self.outputs
@@ -228,8 +248,48 @@ class Invoke:
     span: Span
 
 
+class Version(Enum):
+    """What runs each lane of a PerLane. On the CPU, a warp and a block are both one vector."""
+
+    THREAD = auto()
+    WARP = auto()
+    BLOCK = auto()
+
+
+@dataclass(frozen=True)
+class PerLane:
+    """Runs `body` for each `lane` below `count`, in one kernel, with one of `teams` as its host.
+
+    The body ends by scattering into the outputs, which have `counts` elements. It has no Invoke,
+    and only reads other buffers from outside. If its operations turn out too large for a team,
+    `done` is false and the outputs are useless. That limit is higher if the program `insists`, and
+    higher by `room` outside loops.
+    """
+
+    done: Var
+    outputs: tuple[Var, ...]
+    counts: tuple[Atom, ...]
+    count: Atom
+    lane: Var
+    body: Block
+    teams: tuple[Version, ...]
+    insists: bool
+    room: Atom
+    span: Span
+
+    @cached_property
+    def inputs(self) -> tuple[Var, ...]:
+        used = variables([self.count, self.room, *self.counts])
+        return tuple(dict.fromkeys(used + free_in_block(self.body, (self.lane, *self.outputs))))
+
+    @property
+    def parameters(self) -> tuple[Var, ...]:
+        return self.inputs + self.outputs
+
+
+Launch = SegOp | PerLane
 # The host runs scalar code without loops, and Constant.
-HostStmt = Stmt | SegOp | Allocate | Branch | Repeat | Invoke
+HostStmt = Stmt | Launch | Allocate | Branch | Repeat | Invoke
 
 
 @dataclass(frozen=True, slots=True)
@@ -255,6 +315,8 @@ def defined_by(stmt: HostStmt) -> tuple[Var, ...]:
     match stmt:
         case SegOp():
             return stmt.outputs
+        case PerLane():
+            return (stmt.done, *stmt.outputs)
         case Allocate():
             return (stmt.target,)
     return stmt.targets
@@ -267,6 +329,8 @@ def needed_by(stmt: HostStmt) -> list[Var]:
             used = used_by(stmt.exp)
         case SegOp():
             used = [*stmt.inputs, *stmt.dests]
+        case PerLane():
+            used = list(stmt.inputs)
         case Allocate():
             used = variables([stmt.count])
         case Branch():
@@ -292,6 +356,8 @@ def map_blocks(stmt: HostStmt, change: Callable[[Block], Block]) -> HostStmt:
             return replace(stmt, then=change(stmt.then), otherwise=change(stmt.otherwise))
         case Repeat():
             return replace(stmt, step=change(stmt.step))
+        case PerLane():
+            return replace(stmt, body=change(stmt.body))
     return stmt
 
 
@@ -302,15 +368,25 @@ def transform(program: HostProgram, change: Callable[[Block], Block]) -> HostPro
     return HostProgram(program.signature, main, procedures)
 
 
-def operations(program: HostProgram) -> list[SegOp]:
-    def within(block: Block) -> Iterator[SegOp]:
-        for stmt in block.stmts:
-            match stmt:
-                case SegOp():
-                    yield stmt
-                case Branch():
-                    yield from (*within(stmt.then), *within(stmt.otherwise))
-                case Repeat():
-                    yield from within(stmt.step)
+def walk(block: Block) -> Iterator[HostStmt]:
+    """Every statement that the block's own host runs, so none inside a PerLane."""
+    for stmt in block.stmts:
+        yield stmt
+        match stmt:
+            case Branch():
+                yield from (*walk(stmt.then), *walk(stmt.otherwise))
+            case Repeat():
+                yield from walk(stmt.step)
 
-    return [op for p in (*program.procedures.values(), program.main) for op in within(p.body)]
+
+def operations(program: HostProgram) -> list[Launch]:
+    bodies = [procedure.body for procedure in (*program.procedures.values(), program.main)]
+    return [stmt for body in bodies for stmt in walk(body) if isinstance(stmt, Launch)]
+
+
+def has_checks(stmts: Sequence[Stmt]) -> bool:
+    return any(isinstance(stmt.exp, Check) for stmt in traverse.walk(stmts))
+
+
+def has_loops(stmts: Sequence[Stmt]) -> bool:
+    return any(isinstance(stmt.exp, For | While) for stmt in traverse.walk(stmts))

@@ -120,4 +120,4 @@ def _narrow(stmt: Stmt, wanted: list[bool]) -> Stmt:
             exp = replace(producer, element=element, shapes=tuple(compress(shapes, wanted)))
         case _:
             return stmt
-    return Stmt(tuple(compress(stmt.targets, wanted)), exp, stmt.span)
+    return replace(stmt, targets=tuple(compress(stmt.targets, wanted)), exp=exp)

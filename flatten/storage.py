@@ -83,7 +83,8 @@ def store(host: Host, level: Level, values: Sequence[Value], copy: bool = False)
     for inner in dict.fromkeys(inner for inner, _ in opened):
         missing = []
         for scalar in dict.fromkeys(scalar for where, scalar in opened if where is inner):
-            if not copy and (buffer := _holder(inner, scalar)):
+            buffer = None if copy else _holder(inner, scalar)
+            if buffer and buffer not in host.foreign:
                 buffers[inner, scalar] = buffer
             else:
                 missing.append(scalar)

@@ -7,10 +7,10 @@ then never given values of two rows.
 from collections.abc import Callable, Sequence
 from functools import reduce
 
+from dpc.flatten.segmented import has_checks
 from dpc.gpu.builder import Builder, Cells, Val
 from dpc.gpu.kernel import Coordinate, Memory, Route
 from dpc.gpu.operation import Operation
-from dpc.gpu.row_use import has_check
 from dpc.gpu.warp import Combiner, combiner, shuffle_all, warp_scan
 from dpc.lang.core import Monoid
 from dpc.lang.prims import Op, Prim
@@ -25,7 +25,7 @@ Carry = Callable[[Values, Head], Values]
 def safe_combiner(k: Builder, operation: Operation, monoid: Monoid) -> Combiner:
     """An operator that gives the neutral element where it fails, so that its thread goes on."""
     plain = combiner(operation, monoid)
-    if not has_check(monoid.operator.body.stmts):
+    if not has_checks(monoid.operator.body.stmts):
         return plain
 
     def combine(left: Values, right: Values) -> list[Val]:

@@ -293,6 +293,10 @@ Stmt = Local | Reading | Writing | Collective | Control | Fence | Pause
 Code = tuple[Stmt, ...]
 
 
+class GaveUp(RunError):
+    """A failure with no message. The work is too large for the kernel, and is for another."""
+
+
 @dataclass(frozen=True, slots=True)
 class Failure:
     span: Span
@@ -304,12 +308,10 @@ class Failure:
         parts = [
             part
             if isinstance(part, str)
-            else str(next(shown) % 2**64)
-            if part is Prim.U64
-            else str(next(shown))
+            else str(next(shown) % 2**64 if part is Prim.U64 else next(shown))
             for part in self.message
         ]
-        return RunError("".join(parts), self.span)
+        return (RunError if parts else GaveUp)("".join(parts), self.span)
 
 
 @dataclass(frozen=True, slots=True)

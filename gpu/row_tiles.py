@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import reduce
 
-from dpc.flatten.segmented import SegOp, SegRed, SegScan
+from dpc.flatten.segmented import SegOp, SegRed, SegScan, has_checks
 from dpc.gpu.block import Values, highest_lane
 from dpc.gpu.builder import Cell, Cells, Val
 from dpc.gpu.kernel import Coordinate, Route
-from dpc.gpu.row_use import has_check, row_variables
+from dpc.gpu.row_use import row_variables
 from dpc.gpu.shape import Shape
 from dpc.gpu.tiles import Slot, Tile, Tiles
 from dpc.lang.prims import Prim
@@ -18,7 +18,7 @@ class _RowTiles(Tiles):
     def __init__(self, name: str, op: SegOp, shape: Shape) -> None:
         super().__init__(name, op, shape)
         self._variables = row_variables(op)
-        self._checks_rows = has_check(op.per_row)
+        self._checks_rows = has_checks(op.per_row)
         self._restarts = isinstance(op.action, SegRed | SegScan) and op.action.segmented
 
     def _run_items(
@@ -38,7 +38,7 @@ class _RowTiles(Tiles):
                     if heads:
                         with k.when(heads[item]) if item else nullcontext():
                             state.set(enter(item))
-                    self.operation.rebind(self._variables, state.get())
+                    self.operation.code.bind(self._variables, state.get())
                     slot.set(self.operation.element(tile.position + item))
 
     def _regular_row(self, position: Val) -> Val:

@@ -1,12 +1,10 @@
 """What an operation needs to know of its rows, which decides how its kernels find that out."""
 
-from collections.abc import Sequence
 from enum import Enum, auto
 
-from dpc.flatten.segmented import Ragged, SegFilter, SegOp, SegRed, SegScan
-from dpc.lang import core
-from dpc.lang.core import Body, Stmt, Var
-from dpc.lang.traverse import free_in, walk
+from dpc.flatten.segmented import Ragged, SegFilter, SegOp, SegRed, SegScan, has_loops
+from dpc.lang.core import Body, Var
+from dpc.lang.traverse import free_in
 
 
 class RowUse(Enum):
@@ -21,7 +19,7 @@ def row_use(op: SegOp) -> RowUse:
         return RowUse.NONE
     if isinstance(op.space.rows, Ragged):
         return RowUse.RAGGED
-    return RowUse.REGULAR if has_loop(op.per_row) else RowUse.DIVIDED
+    return RowUse.REGULAR if has_loops(op.per_row) else RowUse.DIVIDED
 
 
 def is_segmented(op: SegOp) -> bool:
@@ -34,11 +32,3 @@ def row_variables(op: SegOp) -> list[Var]:
     """What the code for an element takes from its row."""
     bound = {op.space.row, *(target for stmt in op.per_row for target in stmt.targets)}
     return [var for var in free_in(Body(op.per_element, op.element_results)) if var in bound]
-
-
-def has_check(stmts: Sequence[Stmt]) -> bool:
-    return any(isinstance(stmt.exp, core.Check) for stmt in walk(stmts))
-
-
-def has_loop(stmts: Sequence[Stmt]) -> bool:
-    return any(isinstance(stmt.exp, core.For | core.While) for stmt in walk(stmts))

@@ -2,11 +2,21 @@
 
 from typing import assert_never
 
-from dpc.flatten.segmented import SegFilter, SegHist, SegOp, SegRed, SegScan, SegScatter
+from dpc.flatten.segmented import (
+    Launch,
+    PerLane,
+    SegFilter,
+    SegHist,
+    SegOp,
+    SegRed,
+    SegScan,
+    SegScatter,
+)
 from dpc.gpu.kernel import Kernel
+from dpc.gpu.lane_plan import LanePlan
 from dpc.gpu.plan import Argument, Device
 from dpc.gpu.seg_hist import Histogram
-from dpc.gpu.seg_map import Map, Scatter
+from dpc.gpu.seg_map import Map
 from dpc.gpu.seg_red import Reduce
 from dpc.gpu.seg_scan import SinglePass
 from dpc.gpu.shape import Shape, widest_shape
@@ -35,8 +45,14 @@ class Plan:
         version.launch(device, version.tiling.cut(device, args))
 
 
-def kernels(op: SegOp) -> list[Kernel]:
+def plan_for(op: Launch) -> Plan | LanePlan:
+    return LanePlan(op) if isinstance(op, PerLane) else Plan(op)
+
+
+def kernels(op: Launch) -> list[Kernel]:
     """Every kernel that the operation may launch, after the passes."""
+    if isinstance(op, PerLane):
+        return [routine.kernel for routine in LanePlan(op).routines.values()]
     plan = Plan(op)
     versions = dict.fromkeys([plan.wide, plan.narrow])
     return [routine.kernel for v in versions for routine in v.tiling.routines + v.routines]
@@ -44,14 +60,12 @@ def kernels(op: SegOp) -> list[Kernel]:
 
 def _schedule(tiling: Tiling) -> Schedule:
     match action := tiling.op.action:
-        case None:
+        case None | SegScatter():
             return Map(tiling)
         case SegRed():
             return Reduce(tiling, action)
         case SegScan() | SegFilter():
             return SinglePass(tiling, action)
-        case SegScatter():
-            return Scatter(tiling, action)
         case SegHist():
             return Histogram(tiling, action)
         case _:

@@ -66,7 +66,7 @@ def _result_bins(tiles: Tiles, action: SegHist) -> Bins:
 def _direct_kernel(tiling: Tiling, action: SegHist) -> Kernel:
     tiles = tiling.start_kernel("seg_hist")
     result = _result_bins(tiles, action)
-    for_kept(tiles, lambda _, element: result.update(element.index, element.values))
+    for_kept(tiles, lambda element: result.update(element.index, element.values))
     return tiles.k.finish()
 
 
@@ -88,7 +88,7 @@ def _shared_kernel(tiling: Tiling, action: SegHist, slots: int) -> Kernel:
             k.store(locks, slot, 0)
     k.barrier()
     own = thread & (copies - 1)
-    for_kept(tiles, lambda _, e: local.update(e.index.cast(Prim.I32) * copies + own, e.values))
+    for_kept(tiles, lambda e: local.update(e.index.cast(Prim.I32) * copies + own, e.values))
     k.barrier()
     with k.count(thread, bins, k.threads) as bin:
         total = Cells(monoid.neutral)

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from dpc.flatten.segmented import SegFilter, SegHist, SegOp, SegRed, SegScan
+from dpc.flatten.segmented import SegFilter, SegHist, SegOp, SegRed, SegScan, has_loops
 from dpc.gpu.kernel import BLOCK_ACCESS_BYTES
 from dpc.gpu.plan import LANES
-from dpc.gpu.row_use import RowUse, has_loop, is_segmented, row_use, row_variables
+from dpc.gpu.row_use import RowUse, is_segmented, row_use, row_variables
 from dpc.lang import core
 from dpc.lang.errors import CompileError
 from dpc.lang.prims import LIBRARY_CALLS
@@ -48,7 +48,7 @@ def widest_shape(op: SegOp) -> Shape:
         most_elements // threads,
         _REGISTER_BYTES // max(1, sum(atom.prim.size for atom in op.element_results)),
         # A loop is work enough for one thread, and gains nothing from being unrolled.
-        1 if has_loop(unrolled) else _UNROLLED_STATEMENTS // max(1, _size(unrolled)),
+        1 if has_loops(unrolled) else _UNROLLED_STATEMENTS // max(1, _size(unrolled)),
     )
     return Shape(threads, items)
 

@@ -76,13 +76,12 @@ class Tiles(ABC):
         first = self.k.locate(Coordinate.BLOCK, Prim.I64) * length
         return first, (first + length).min(self.count)
 
-    def evaluate(self, tile: Tile, padding: Values | None = None, save: bool = True) -> Items:
+    def evaluate(self, tile: Tile, padding: Values | None = None) -> Items:
         """Runs the scalar code for a tile, and writes the saves. All threads must take part."""
         slots = [Slot(self.k, self.op, padding) for _ in range(self.shape.items)]
         heads = self._evaluate(tile, slots)
         elements = [slot.get() for slot in slots]
-        if save:
-            self.store(tile, self.operation.saves, [element.saved for element in elements])
+        self.store(tile, self.operation.saves, [element.saved for element in elements])
         return Items(elements, heads)
 
     def store(self, tile: Tile, memories: Sequence[Memory], items: Sequence[Values]) -> None:

@@ -4,11 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from dpc.flatten.segmented import Ragged, SegOp
+from dpc.flatten.segmented import Ragged, SegOp, has_checks
 from dpc.gpu import merge_path
 from dpc.gpu.plan import Argument, Device, Routine, ceiling
 from dpc.gpu.row_tiles import DividedTiles, RaggedTiles, StagedTiles
-from dpc.gpu.row_use import RowUse, has_check, is_segmented, row_use
+from dpc.gpu.row_use import RowUse, is_segmented, row_use
 from dpc.gpu.shape import Shape
 from dpc.gpu.tiles import FlatTiles, Tiles
 from dpc.lang.core import Atom
@@ -44,7 +44,7 @@ class Tiling:
         self.shape = shape
         self.segmented = is_segmented(op)
         self._use = row_use(op)
-        self._visits_empty_rows = self.segmented or has_check(op.per_row)
+        self._visits_empty_rows = self.segmented or has_checks(op.per_row)
         self._slots = {var: slot for slot, var in enumerate(op.parameters)}
 
     def argument(self, args: Sequence[Argument], atom: Atom) -> Any:

@@ -5,7 +5,7 @@ compare-and-swap. Both touch one word at a time, and the word is all that passes
 so relaxed accesses are enough. Any other operator on a tuple takes a lock.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from dpc.gpu.block import Values
@@ -52,17 +52,34 @@ class Bins:
         k = self.k
         if self.atomics:
             for op, memory, value in zip(self.atomics, self.memories, values, strict=True):
-                k.atomic(op, memory, index, value)
-            return
-        waiting = Cell(k.const(True, Prim.BOOL))
-        with k.repeat(waiting.get):
-            if self.locks:
+                self._atomic(op, memory, index, value)
+        elif self.locks:
+            waiting = Cell(k.const(True, Prim.BOOL))
+            with k.repeat(waiting.get):
                 self._try_lock(self.locks, index, values, waiting)
-            else:
-                (memory,) = self.memories
-                old = k.peek(memory, index)
-                (new,) = self.monoid.combine([old], values)
-                waiting.set(~k.compare_swap(memory, index, old, new))
+        else:
+            self._swap(self.memories[0], index, lambda old: self.monoid.combine([old], values)[0])
+
+    def _swap(self, memory: Memory, index: Val, change: Callable[[Val], Val]) -> None:
+        waiting = Cell(self.k.const(True, Prim.BOOL))
+        with self.k.repeat(waiting.get):
+            old = self.k.peek(memory, index)
+            waiting.set(~self.k.compare_swap(memory, index, old, change(old)))
+
+    def _atomic(self, op: Op, memory: Memory, index: Val, value: Val) -> None:
+        """An f32 addition in global memory flushes subnormal operands and results to zero.
+
+        With an addend of at least 2^-100, such an operand rounds away and no such result arises.
+        """
+        k = self.k
+        if value.prim is not Prim.F32 or memory.size:
+            k.atomic(op, memory, index, value)
+            return
+        size = k.compute(Op.ABS, value)
+        with k.when((size > 0) & (size < k.const(2.0**-100, Prim.F32))):
+            self._swap(memory, index, lambda old: old + value)
+        with k.otherwise(), k.when(value.differs(0)):
+            k.atomic(op, memory, index, value)
 
     def _try_lock(self, locks: Memory, index: Val, values: Values, waiting: Cell) -> None:
         """A thread drops its lock in the turn in which it took it, and holds only one.

@@ -24,7 +24,7 @@ class Combiner:
 
 def combiner(operation: Operation, monoid: Monoid) -> Combiner:
     def combine(left: Sequence[Val], right: Sequence[Val]) -> list[Val]:
-        return operation.call(monoid.operator, [*left, *right])
+        return operation.code.call(monoid.operator, [*left, *right])
 
     return Combiner(combine, operation.scalars(monoid.neutral), monoid.commutative)
 

@@ -69,6 +69,7 @@ class Stmt:
     targets: tuple[Var, ...]
     exp: Exp
     span: Span
+    attribute: str = ""  # Such as `sequential`. It says how to compile, and changes no result.
 
 
 @dataclass(frozen=True, slots=True)

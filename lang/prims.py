@@ -179,7 +179,10 @@ def well_typed(op: Op, operands: tuple[Prim, ...], result: Prim) -> bool:
     if op is Op.CAST:
         return len(operands) == 1
     if op is Op.BITCAST:
-        return len(operands) == 1 and operands[0].size == result.size
+        return [prim.size for prim in operands] == [result.size] and Prim.BOOL not in (
+            *operands,
+            result,
+        )
     if op is Op.SELECT:
         return operands == (Prim.BOOL, result, result)
     if op in COMPARISONS:

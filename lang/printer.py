@@ -26,8 +26,8 @@ class Printer:
         match node:
             case Var(name):
                 return f"{name}_{self._numbers.setdefault(node, len(self._numbers))}"
-            case Stmt(targets, exp):
-                return self.binding(targets) + self.show(exp)
+            case Stmt(targets, exp, _, attribute):
+                return self.binding(targets) + f"#[{attribute}] " * bool(attribute) + self.show(exp)
             case Body(stmts, results):
                 return self.block(stmts, results)
             case Lambda(params, body):

@@ -90,7 +90,9 @@ def substitute(body: Body, renaming: dict[Var, Atom]) -> Body:
     def code(old: Lambda) -> Lambda:
         return Lambda(fresh(old.params), substitute(old.body, renaming))
 
-    stmts = [Stmt(fresh(s.targets), rebuild(s.exp, atom, code), s.span) for s in body.stmts]
+    stmts = [
+        replace(s, targets=fresh(s.targets), exp=rebuild(s.exp, atom, code)) for s in body.stmts
+    ]
     return Body(tuple(stmts), tuple(map(atom, body.results)))
 
 

@@ -12,10 +12,11 @@ from numpy.typing import NDArray
 from dpc.lang.prims import Prim, Scalar
 
 if TYPE_CHECKING:
-    from dpc.flatten.segmented import SegOp
+    from dpc.flatten.segmented import Launch
 
-# Runs one operation on the values of `op.parameters`: Python scalars and buffers.
-Launcher = Callable[..., None]
+# Runs one operation on the values of `op.parameters`: Python scalars and buffers. That of a PerLane
+# gives whether it has done the work.
+Launcher = Callable[..., bool | None]
 
 
 class Buffer:
@@ -63,7 +64,7 @@ class Backend(ABC):
     def copy(self, buffer: Buffer) -> Buffer: ...
 
     @abstractmethod
-    def launcher(self, op: SegOp) -> Launcher:
+    def launcher(self, op: Launch) -> Launcher:
         """Called when the operation is first reached, so unused ones are never compiled."""
 
     @abstractmethod

@@ -12,12 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dpc.cpu.native import NativeCode
-from dpc.cpu.schedule import schedule
+from dpc.cpu.schedule import TILE_BYTES, per_lane, schedule
 from dpc.cpu.target import Target, host_target
 from dpc.cpu.vectorise import ENTRY, vectorise
 from dpc.flatten import segmented as seg
 from dpc.gpu.emitter import FAILURE_WORDS
-from dpc.gpu.kernel import Kernel, Memory
+from dpc.gpu.kernel import GaveUp, Kernel, Memory
+from dpc.gpu.lane_plan import Sizing
 from dpc.lang.core import Atom
 from dpc.lang.errors import RunError
 from dpc.lang.prims import Const, Prim, Scalar
@@ -83,8 +84,8 @@ class CpuBackend(Backend):
         ctypes.memmove(copy.address, buffer.address, buffer.count * buffer.prim.size)
         return copy
 
-    def launcher(self, op: seg.SegOp) -> Launcher:
-        return _Launcher(self, op)
+    def launcher(self, op: seg.Launch) -> Launcher:
+        return _LaneLauncher(self, op) if isinstance(op, seg.PerLane) else _Launcher(self, op)
 
     def synchronize(self) -> None:
         """A launch returns when it is done, and raises its own failure."""
@@ -165,3 +166,30 @@ class _Launcher:
                 scratch = [backend.allocate(prim, copies * stride) for prim in self._prims]
                 self._main(copies, *args, -(-items // copies), stride, *scratch)
                 self._finish(min(copies, bins // tile + 1), *args, copies, stride, *scratch)
+
+
+class _LaneLauncher:
+    def __init__(self, backend: CpuBackend, op: seg.PerLane) -> None:
+        self._backend, self._sizing = backend, Sizing(op)
+
+    @cached_property
+    def _kernel(self) -> _CompiledKernel:
+        return _CompiledKernel(self._backend, per_lane(self._sizing.op, self._backend.target))
+
+    def __call__(self, *args: Scalar | Buffer) -> bool:
+        backend, sizes = self._backend, self._sizing.sizes(args)
+        if not sizes.lanes:
+            return True
+        # The flat version does a tile on one thread too. A lane may have more if it is a small
+        # share of the whole.
+        share = sizes.largest_input // (8 * backend.threads) if sizes.lanes > backend.threads else 0
+        limits = self._sizing.limits(sizes, max(TILE_BYTES // 4, share))
+        if limits is None:
+            return False
+        teams = min(sizes.lanes, backend.threads)
+        try:
+            arenas = [backend.allocate(prim, teams * limits[2]) for prim in self._sizing.prims]
+            self._kernel(teams, *args, *limits, *arenas, backend.failure_address)
+        except GaveUp:
+            return False
+        return True

@@ -15,14 +15,14 @@ import numpy as np
 from numpy.typing import NDArray
 from pycuda import driver
 
-from dpc.flatten.segmented import SegOp
+from dpc.flatten import segmented as seg
 from dpc.gpu.emitter import FAILURE_WORDS
 from dpc.gpu.kernel import Failure, Kernel, Memory
 from dpc.gpu.llvm_text import stored
 from dpc.gpu.nvptx import measures
 from dpc.gpu.plan import Launch
 from dpc.gpu.ptx import architecture, to_ptx
-from dpc.gpu.schedule import Plan
+from dpc.gpu.schedule import plan_for
 from dpc.lang.errors import RunError
 from dpc.lang.prims import Prim, Scalar
 from dpc.runtime.backend import Backend, Buffer, Launcher
@@ -106,8 +106,8 @@ class CudaBackend(Backend):
         driver.memcpy_dtod_async(result.address, buffer.address, buffer.count * buffer.prim.size)
         return result
 
-    def launcher(self, op: SegOp) -> Launcher:
-        return partial(Plan(op).launch, self)
+    def launcher(self, op: seg.Launch) -> Launcher:
+        return partial(plan_for(op).launch, self)
 
     def synchronize(self) -> None:
         self._context.synchronize()

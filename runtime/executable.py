@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from dpc.flatten.segmented import HostProgram, SegOp
+from dpc.flatten.segmented import HostProgram, PerLane, SegOp
 from dpc.lang import core
 from dpc.lang.errors import RunError, Span
 from dpc.lang.evaluate import evaluate
@@ -43,12 +43,14 @@ class Executable:
             values.append(arg.data if isinstance(arg, Packed) else arg)
         try:
             results = iter(self._main(values))
-        except RecursionError:
-            raise RunError("the recursion is too deep", self._signature.span) from None
-        except RunError as error:
+        except BaseException as error:
             # A kernel may have failed first. Either way, the next call must not see its failure.
             self._backend.synchronize()
-            raise error if error.span else RunError(error.problem, self._signature.span) from None
+            if isinstance(error, RecursionError):
+                raise RunError("the recursion is too deep", self._signature.span) from None
+            if isinstance(error, RunError) and not error.span:
+                raise RunError(error.problem, self._signature.span) from None
+            raise
         return [_packed(axes, results) if axes else next(results) for axes in self._result_axes]
 
 
@@ -92,7 +94,7 @@ def _compute(operation: tuple[Op, Prim, tuple[Prim, ...]], *args: Scalar) -> Sca
 def _link(backend: Backend, thing: object) -> object:
     """What the host code finds in place of an operation, a constant array or a failed check."""
     match thing:
-        case SegOp():
+        case SegOp() | PerLane():
             launcher = cache(lambda: backend.launcher(thing))
             return lambda *args: launcher()(*args)
         case core.Stmt((target,), core.Constant(values)):

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from dpc.flatten import segmented as seg
+from dpc.flatten.liveness import with_liveness
 from dpc.lang import core
 from dpc.lang.core import Atom, Stmt, Var
 from dpc.lang.errors import InvalidIR
@@ -94,15 +95,9 @@ class _Writer:
 
     def _block(self, block: seg.Block, held: Sequence[Var], outlive: set[Var]) -> None:
         """Leaves the results in `values`. Of the buffers held on entry, only `outlive` remain."""
-        needs = [seg.needed_by(stmt) for stmt in block.stmts]
-        last_use = {var: number for number, needed in enumerate(needs) for var in needed}
-        live = outlive | set(variables(block.results))
-        expiring = {var: number for var, number in last_use.items() if var not in live}
-        live |= last_use.keys()
-        self._drop(held, live)
-        for number, stmt in enumerate(block.stmts):
-            live -= {var for var in needs[number] if expiring.get(var) == number}
-            self._stmt(stmt, needs[number], live)
+        self._drop(held, outlive | set(seg.free_in_block(block)))
+        for stmt, live in with_liveness(block, outlive):
+            self._stmt(stmt, seg.needed_by(stmt), live)
             self._drop(seg.defined_by(stmt), live)
         self._hand_over(block.results, outlive)
 
@@ -116,6 +111,13 @@ class _Writer:
                 self._allocate(target, self._atom(count))
             case seg.SegOp():
                 self._launch(stmt, live)
+            case seg.PerLane(done, outputs, counts):
+                for output, count in zip(outputs, counts, strict=True):
+                    self._allocate(output, self._atom(count))
+                self._line(
+                    f"{self._atom(done)} = {self._object(stmt)}({self._atoms(stmt.parameters)})"
+                )
+                self._drop(needed, live)
             case seg.Branch(targets, condition, then, otherwise):
                 for header, arm in (f"if {self._atom(condition)}", then), ("else", otherwise):
                     with self._suite(header):
@@ -138,22 +140,12 @@ class _Writer:
         self._line(f"{self._atom(target)} = allocate({self._object(target.prim)}, {count})")
 
     def _launch(self, op: seg.SegOp, live: set[Var]) -> None:
-        action, total, rows = op.action, self._atom(op.space.total), self._atom(op.space.row_count)
-        counts = dict.fromkeys(op.outputs, total)
-        match action:
-            case seg.SegRed(outputs, _, _, segmented):
-                counts |= dict.fromkeys(outputs, rows if segmented else "1")
-            case seg.SegScan(outputs, _, _, _, True):
-                counts |= dict.fromkeys(outputs, f"{total} + 1")
-            case seg.SegFilter(_, _, _, offsets, segmented):
-                counts[offsets] = f"{rows} + 1" if segmented else "2"
-            case seg.SegScatter() | seg.SegHist():
-                self._hand_over(action.dests, live | set(op.inputs))
-                for output in action.outputs:
-                    self._line(f"{self._atom(output)} = claim(values)")
-                    del counts[output]
-        for output, count in counts.items():
-            self._allocate(output, count)
+        if op.dests:
+            self._hand_over(op.dests, live | set(op.inputs))
+            for output in op.outputs[-len(op.dests) :]:
+                self._line(f"{self._atom(output)} = claim(values)")
+        for output, (count, extra) in op.sizes.items():
+            self._allocate(output, f"{self._atom(count)} + {extra}")
         self._line(f"{self._object(op)}({self._atoms(op.parameters)})")
         self._drop(op.inputs, live)
 

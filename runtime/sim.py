@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dpc.flatten.segmented import SegOp
+from dpc.flatten import segmented as seg
 from dpc.gpu.kernel import BLOCK_ACCESS_BYTES, Kernel, Memory
 from dpc.gpu.plan import Launch
-from dpc.gpu.schedule import Plan
+from dpc.gpu.schedule import plan_for
 from dpc.lang.errors import InvalidIR, RunError
 from dpc.lang.prims import Prim, Scalar
 from dpc.runtime.backend import Backend, Buffer, Launcher
@@ -104,8 +104,8 @@ class SimBackend(Backend):
         target.data[:], target.written[:] = source.data, source.written
         return result
 
-    def launcher(self, op: SegOp) -> Launcher:
-        return partial(Plan(op).launch, self)
+    def launcher(self, op: seg.Launch) -> Launcher:
+        return partial(plan_for(op).launch, self)
 
     def synchronize(self) -> None:
         failure, self._failure = self._failure, None

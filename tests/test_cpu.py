@@ -9,8 +9,8 @@ import pytest
 
 import dpc
 from dpc import api, pipeline
+from dpc.cpu import schedule
 from dpc.cpu.native import assembly
-from dpc.cpu.schedule import schedule
 from dpc.cpu.target import Target, host_target
 from dpc.cpu.vectorise import vectorise
 from dpc.flatten.segmented import operations
@@ -115,6 +115,6 @@ def test_other_processors_get_vector_code(target, register):
     for name in "spmv", "positives", "softmax", "mandelbrot":
         checked = api.check(api.read_source(programs / f"{name}.dp"))
         ops = operations(pipeline.segmented(checked.elaborate(next(iter(checked.entries)))))
-        kernels = [kernel for op in ops for kernel in schedule(op, target).kernels]
+        kernels = [kernel for op in ops for kernel in schedule.kernels(op, target)]
         code = "".join(assembly(vectorise(kernel), target) for kernel in kernels)
         assert register in code or ".2d" in code

@@ -1,0 +1,121 @@
+"""Adds to flattened code a version in which each lane runs by itself, inside one kernel.
+
+The flat version launches kernels for every step of a loop. In the other, the code is flattened
+again as if one lane were the whole program, and a thread, a warp or a block runs that program.
+The back end picks the team, or declines. The flat version runs if it declines or gives up.
+"""
+
+from collections import ChainMap
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from dpc.flatten import segmented as seg
+from dpc.flatten.delayed import Value, axes, buffers_read, substitute, terms_of
+from dpc.flatten.frame import Frame
+from dpc.flatten.host import Draft, Host, buffer_var
+from dpc.flatten.launch import seg_scatter
+from dpc.flatten.levels import ancestry, at_lane
+from dpc.flatten.placement import scalar_var
+from dpc.flatten.storage import Stored, like, open_up, store
+from dpc.flatten.terms import Term, assertions, reachable
+from dpc.flatten.usage import has_parallelism
+from dpc.lang import core
+from dpc.lang.core import Stmt, Var
+from dpc.lang.prims import TRUE, Prim
+from dpc.lang.traverse import nested, walk
+
+Teams = tuple[seg.Version, ...]
+Compute = Callable[[Frame], Sequence[Value]]
+
+_THREAD, _WARP, _BLOCK = ALL_TEAMS = tuple(seg.Version)
+# The teams that an attribute leaves for the lanes of a map, or for a loop.
+_ALLOWED: dict[str, Teams] = {
+    "sequential": (_THREAD,),
+    "sequential_inner": (_THREAD,),
+    "flattening(sequentialise_nonuniform)": (_THREAD,),
+    "flattening(only_intra)": (_BLOCK,),
+    "flattening(only_inner)": (),
+    "flattening(no_outer)": (_WARP, _BLOCK),
+    "flattening(no_intra)": (_THREAD,),
+}
+_PERMISSIVE = ("flattening(no_outer)", "flattening(no_intra)")
+
+
+def teams_for(frame: Frame, stmt: Stmt, wanted: bool) -> tuple[Teams, bool]:
+    """The teams that may run the lanes of a statement, and whether they have been insisted on."""
+    inner = [stmt for code in nested(stmt.exp) for stmt in code.body.stmts]
+    whole = stmt.attribute == "sequential" or not isinstance(stmt.exp, core.Parallel)
+    if frame.sequential or frame.host.outer or not (whole or has_parallelism(inner)):
+        return (), False
+    if any(isinstance(part.exp, core.Call) for part in walk([stmt])):
+        return (), False  # A kernel has no stack.
+    if stmt.attribute in _ALLOWED and stmt.attribute not in _PERMISSIVE:
+        return _ALLOWED[stmt.attribute], True
+    if frame.unit.forced is not None:
+        return frame.unit.forced, True
+    return _ALLOWED.get(stmt.attribute, ALL_TEAMS) if wanted else (), False
+
+
+def with_versions(
+    frame: Frame, used: Sequence[Var], compute: Compute, teams: tuple[Teams, bool], room: Term
+) -> Sequence[Value]:
+    """What `compute` gives in each lane of the frame, from the `used` variables.
+
+    `room` is how many elements are worth copying into a lane and out again.
+    """
+    if not teams[0]:
+        return compute(frame)
+    host, level = frame.host, frame.level
+    with host.block() as flat:
+        values = compute(frame)
+    if _sizes_depend_on(flat, values):
+        host.adopt(flat)  # There would be no place for a lane to write its results to.
+        return values
+    with host.block(flat):
+        flat_results = [stored.buffer for stored in store(host, level, values)]
+    opened = open_up(host, level, values)
+    layouts = [
+        Stored(buffer_var(scalar.prim), inner, len(list(axes(value))))
+        for (inner, scalar), value in zip(opened, values, strict=True)
+    ]
+    lane, done = scalar_var(Prim.I64, "lane"), scalar_var(Prim.BOOL, "done")
+    outputs = tuple(layout.buffer for layout in layouts)
+    count, extra, *sizes = host.atoms(
+        [level.total, room, *(layout.level.total for layout in layouts)]
+    )
+    body = _lane_body(frame, used, compute, lane, layouts)
+    host.emit(seg.PerLane(done, outputs, tuple(sizes), count, lane, body, *teams, extra, host.span))
+    targets = tuple(map(replace, outputs))
+    host.emit(seg.Branch(targets, done, seg.Block((), outputs), flat.block(flat_results)))
+    results = [replace(layout, buffer=t) for layout, t in zip(layouts, targets, strict=True)]
+    return [like(result.value, value) for result, value in zip(results, values, strict=True)]
+
+
+def _sizes_depend_on(draft: Draft, values: Sequence[Value]) -> bool:
+    lengths = [axis.length for value in values for axis in axes(value)]
+    scalars = {term.head for term in reachable(lengths) if isinstance(term.head, Var)}
+    made = [var for stmt in draft.code for var in seg.defined_by(stmt)]
+    return not (scalars | buffers_read(lengths)).isdisjoint(made)
+
+
+def _lane_body(
+    frame: Frame, used: Sequence[Var], compute: Compute, lane: Var, layouts: Sequence[Stored]
+) -> seg.Block:
+    """The host program of one lane, which ends by writing its part of each layout."""
+    host, number = Host(frame.host.span, frame.host), frame.host.terms.atom(lane)
+    in_lane = at_lane(frame.level, number)
+    free = {var: substitute(frame.values[var], in_lane) for var in used}
+    checks = in_lane.all(assertions(frame.pins))
+    host.foreign |= buffers_read([term for value in free.values() for term in terms_of(value)])
+    for check in checks:
+        host.place(check)
+    values = compute(Frame(frame.unit, host, host.root, ChainMap(free)))
+    written = []
+    for (inner, scalar), layout in zip(open_up(host, host.root, values), layouts, strict=True):
+        address = number
+        for outer_dim, own_dim in zip(layout.dims, ancestry(inner), strict=True):
+            address = outer_dim.cut.start(address) + own_dim.index
+        written += seg_scatter(
+            host, inner, [layout.buffer], host.terms.atom(TRUE), address, [scalar]
+        )
+    return host.draft.block(written)
