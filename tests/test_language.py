@@ -151,6 +151,12 @@ PROGRAMS = {
         [3],
         [5, 6, 7],
     ),
+    "a function that cannot be calling itself calls the one that it shadows": (
+        "module pair = { def (a: i32, b: i32) + (c, d) : (i32, i32) = (a + c, b + d) }\n"
+        "def main = (1, 2) pair.+ (3, 4)",
+        [],
+        (4, 6),
+    ),
     "sum types hold arrays": (
         "type shape = #dot | #line ([2]i32) | #box i32 i32\n"
         "def size (s: shape) = match s case #dot -> 0 case #box 0 _ -> -1\n"

@@ -60,6 +60,12 @@ def test_ascription_hides_types_unless_they_are_refined():
         load(f"{COUNTER}module c : counter = {INTEGERS}{use}")
 
 
+def test_a_type_that_is_included_twice_can_be_refined():
+    both = "module type both = { type t val one : t include counter with t = t }\n"
+    text = f"{COUNTER}{both}module c : both with t = i32 = {{ open {INTEGERS} def one = 1 }}"
+    assert type_of_f(text + "def f = i32.abs (c.next c.one)") == "i32"
+
+
 def test_a_parameter_is_abstract_inside_and_known_outside():
     functor = "module twice (C: counter) = { def two = C.next (C.next C.zero) }\n"
     text = f"{COUNTER}{functor}module m = twice {INTEGERS}def f = i32.abs m.two"

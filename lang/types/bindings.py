@@ -36,10 +36,11 @@ class Bindings(Annotations):
             if example := coverage.unmatched(patterns):
                 raise CompileError(f"{problem} `{example}`", span)
 
-    def definition(self, binding: tree.Definition) -> typed.Definition:
+    def definition(self, binding: tree.Definition, sees_itself: bool) -> typed.Definition:
         name = binding.name
         self.current = definition = typed.Definition(name.text, name.span, Scheme((), Prim.BOOL))
-        definition.code, type, written = self.function(binding.function, name.text, definition)
+        itself = definition if sees_itself else None
+        definition.code, type, written = self.function(binding.function, name.text, itself)
         self.finish()
         definition.scheme = self.generalise(type, written)
         return definition

@@ -64,7 +64,7 @@ class ModuleChecker:
     def binding(self, binding: Binding, scope: Module, is_entry: bool = False) -> Meaning:
         match binding:
             case tree.Definition():
-                return Checker(scope, self._in_library, is_entry).definition(binding)
+                return self._definition(binding, scope, is_entry)
             case tree.TypeBinding(name, _, definition):
                 if definition is None:
                     raise CompileError(f"the type `{name.text}` needs a definition", name.span)
@@ -80,6 +80,24 @@ class ModuleChecker:
                 return signature
             case _:
                 assert_never(binding)
+
+    def _definition(self, binding: tree.Definition, scope: Module, is_entry: bool) -> Meaning:
+        """Packages older than recursion use a function's name in its body for the one it shadows.
+
+        That reading is tried if the recursive one fails. The later of two errors is the real one.
+        """
+        checker = Checker(scope, self._in_library, is_entry)
+        try:
+            return checker.definition(binding, sees_itself=True)
+        except CompileError as error:
+            uses_itself = checker.current is not None and checker.current.recursive
+            if not (uses_itself and scope.get(Space.TERM, binding.name)):
+                raise
+            errors = [error]
+        try:
+            return Checker(scope, self._in_library, is_entry).definition(binding, sees_itself=False)
+        except CompileError as error:
+            raise max([*errors, error], key=lambda e: e.span.start if e.span else 0) from None
 
     def module(self, exp: tree.ModuleExp, scope: Module) -> Module | Functor:
         match exp:
@@ -181,10 +199,14 @@ def _qualify(module: Module | Functor, owner: str) -> Module | Functor:
 def _specify(scope: Module, members: Mapping[tuple[Space, str], Meaning | Lazy]) -> None:
     """Earlier specs may mention a type that is now shadowed, so it stays, to be matched too."""
     for (space, name), meaning in members.items():
-        hidden = name
+        old, hidden = scope.members.get((space, name)), name
+        if isinstance(old, terms.Constructor) and isinstance(meaning, terms.Constructor):
+            target = terms.resolve(terms.Named(meaning, meaning.params))
+            if isinstance(target, terms.Named) and target.constructor is old:
+                continue  # As in `include s with t = t`: the type can still be refined.
         while space is Space.TYPE and (space, hidden) in scope.members:
             hidden += matching.SHADOWED
-        scope.members[space, hidden] = scope.members.get((space, name), meaning)
+        scope.members[space, hidden] = old or meaning
         scope.members[space, name] = meaning
 
 

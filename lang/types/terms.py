@@ -178,13 +178,17 @@ def follow(type: Type) -> Type:
 
 def resolve(type: Type, reveal: bool = False) -> Type:
     """Follows solved variables and abbreviations; with `reveal`, opaque types too."""
-    while isinstance(type := follow(type), Named):
-        constructor = type.constructor
+    while True:
+        if isinstance(type, TypeVar):
+            type = follow(type)
+        if not isinstance(type, Named):
+            return type
+        constructor, args = type.constructor, type.args
         if constructor.definition is None or (constructor.opaque and not reveal):
-            break
-        arguments = dict(zip(constructor.params, type.args, strict=True))
-        type = substitute(constructor.definition, arguments)
-    return type
+            return type
+        type = constructor.definition
+        if args:
+            type = substitute(type, dict(zip(constructor.params, args, strict=True)))
 
 
 def solved(size: Size) -> Size:

@@ -98,7 +98,7 @@ def expect(
 
 
 def _advice(expected: Type, found: Type) -> str:
-    if "`f16`" in (describe(expected), describe(found)):
+    if any(describe(type).endswith(("`f16`", "]f16`")) for type in (expected, found)):
         return NO_F16
     match resolve(expected), resolve(found):
         case Prim() as wanted, Prim() as given if Prim.BOOL not in (wanted, given):
