@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from dpc.cpu.prefetch import prefetch_gathers
 from dpc.cpu.target import Target
 from dpc.cpu.tiles import Chain, Tile, team_of
 from dpc.flatten import segmented as seg
@@ -10,12 +11,15 @@ from dpc.gpu.builder import Builder, Cells, Val
 from dpc.gpu.kernel import Coordinate, Kernel, Memory
 from dpc.gpu.lane_program import LaneProgram
 from dpc.gpu.operation import Operation
+from dpc.gpu.plan import run_passes
 from dpc.gpu.scalar_code import Place
 from dpc.gpu.sweep import each
 from dpc.gpu.warp import combiner
 from dpc.lang import core
 from dpc.lang.prims import LIBRARY_CALLS, Op, Prim
 from dpc.lang.traverse import walk
+
+PASSES = (prefetch_gathers,)
 
 # A scan or filter passes over its tile twice, so the tile's values should stay in the L2 cache.
 TILE_BYTES = 1 << 17
@@ -64,7 +68,9 @@ def schedule(op: seg.SegOp, target: Target) -> Schedule:
         case seg.SegHist():
             _hist(tile, action)
             finish = _finish_hist(op, action)
-    return Schedule(size, tile.k.finish(), finish)
+    return Schedule(
+        size, run_passes(tile.k.finish(), PASSES), finish and run_passes(finish, PASSES)
+    )
 
 
 def per_lane(op: seg.PerLane, target: Target) -> Kernel:
@@ -80,7 +86,7 @@ def per_lane(op: seg.PerLane, target: Target) -> Kernel:
         go_on = k.load(failure, 0, ordered=True).equals(0)
         with k.when(go_on), k.count(first, (first + run).min(program.count)) as lane:
             program.run(lane)
-    return k.finish()
+    return run_passes(k.finish(), PASSES)
 
 
 def _widths(ops: Sequence[seg.SegOp]) -> list[int]:

@@ -14,6 +14,7 @@ from dpc.gpu.uniformity import Spread, Uniformity
 from dpc.lang.prims import LIBRARY_CALLS, TRUE, Const, Prim, i64
 
 ENTRY = "run_block"
+_READ_DATA_INTO_ALL_CACHES = [Typed("i32", flag) for flag in "031"]
 # An arm with more statements is skipped if no lane takes it. Below, the branch costs more.
 _BRANCH_FREE_STMTS = 32
 
@@ -21,7 +22,8 @@ _BRANCH_FREE_STMTS = 32
 def vectorise(kernel: ir.Kernel) -> str:
     """A module whose entry takes the arguments, the block's number and the number of blocks.
 
-    Each argument has 8 bytes. The first is the address of the failure record.
+    Each argument has 8 bytes. The address of the failure record comes before the kernel's own,
+    and the extents of those that are `measured` come after.
     """
     return _VectorEmitter(kernel).module()
 
@@ -32,6 +34,7 @@ class _VectorEmitter(Emitter):
         self._lanes = kernel.lanes
         self._uniformity = Uniformity(kernel)
         self._first_lanes: dict[ir.Operand, Typed] = {}  # Of the consecutive values.
+        self._counts = {kernel.params[at]: self.f.fresh() for at in ir.measured(kernel)}
         self._mask: Typed | None = None  # None while all lanes run.
         self._declared_under: dict[ir.Variable, Typed | None] = {}
 
@@ -45,6 +48,7 @@ class _VectorEmitter(Emitter):
             else:
                 self.values[param] = Typed(llvm_type(param.prim), f.fresh())
                 params.append(str(self.values[param]))
+        params += [f"i64 {count}" for count in self._counts.values()]
         for memory in self.kernel.shared:
             array = f"[{memory.size} x {llvm_type(stored(memory.prim))}]"
             self.pointers[memory] = f.alloca(array, align=64)
@@ -85,6 +89,8 @@ class _VectorEmitter(Emitter):
                 self._store(memory, index, value)
             case ir.Pack():
                 self._pack(stmt)
+            case ir.Prefetch():
+                self._prefetch(stmt)
             case ir.Shuffle():
                 self.values[stmt.target] = self._shuffle(stmt)
             case ir.Ballot(target, condition):
@@ -224,6 +230,21 @@ class _VectorEmitter(Emitter):
             )
         else:
             self.f.do(f"store {bits}, {at}, align {prim.size}")
+
+    def _prefetch(self, stmt: ir.Prefetch) -> None:
+        f, prim, lanes = self.f, stmt.indices.prim, self._lanes
+        first = f.let("i64", f"add {self._first_lanes[stmt.index]}, {stmt.distance}")
+        last = f.let("i64", f"add {first}, {lanes}")
+        # A lane that is not running may be before the start, so the test is unsigned.
+        fits = [
+            f.let("i1", f"icmp ule {end}, {self._counts[stmt.indices]}") for end in (first, last)
+        ]
+        with f.when(f.binary("and", *fits)):
+            for lane in range(lanes):
+                at = self.address(stmt.indices, f.let("i64", f"add {first}, {lane}"))
+                index = f.let(llvm_type(prim), f"load {llvm_type(prim)}, {at}")
+                target = self.address(stmt.memory, self.arithmetic(prim).cast(index, Prim.I64))
+                f.call("void", "llvm.prefetch.p0", target, *_READ_DATA_INTO_ALL_CACHES)
 
     def _pack(self, stmt: ir.Pack) -> None:
         f, lanes, prim = self.f, self._lanes, stored(stmt.memory.prim)

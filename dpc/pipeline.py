@@ -17,6 +17,7 @@ from dpc.flatten.fuse import fuse
 from dpc.flatten.prune import prune
 from dpc.flatten.segmented import HostProgram, Version, operations
 from dpc.flatten.simplify import simplify
+from dpc.flatten.sink_calls import sink_calls
 from dpc.lang import checker, core, printer
 from dpc.lang.errors import CompileError, InvalidIR
 from dpc.lang.packed import Leaf
@@ -28,7 +29,7 @@ from dpc.runtime.select import get_backend
 IR = TypeVar("IR")
 
 # Operators are recognised in simplified code, and rewriting them leaves more to simplify.
-CORE_PASSES = (simplify, lower_array_operators, simplify)
+CORE_PASSES = (simplify, lower_array_operators, simplify, sink_calls)
 # Only live operations are worth fusing, and fusion leaves buffers that nothing reads.
 SEGMENTED_PASSES = (prune, fuse, prune)
 # Placing a term takes a few frames for each operation in the longest chain that leads to it.

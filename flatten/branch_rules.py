@@ -18,8 +18,9 @@ from dpc.flatten.delayed import (
 from dpc.flatten.frame import Frame
 from dpc.flatten.packing import pack, packed_variables, settle, unpack
 from dpc.flatten.segmented import Branch
+from dpc.flatten.storage import materialise
 from dpc.flatten.terms import Substitution, Term, assertions
-from dpc.flatten.usage import has_parallelism, is_scalar_code
+from dpc.flatten.usage import has_parallelism, is_scalar_code, makes_calls
 from dpc.lang import core
 from dpc.lang.prims import Const
 
@@ -35,7 +36,7 @@ def flatten_if(frame: Frame, stmt: core.Stmt, exp: core.If) -> Sequence[Value]:
     if frame.sequential or not has_parallelism([stmt]):
         then, otherwise = (frame.inside(token).arm(arm) for arm in arms)
     else:
-        then, otherwise = _arms_on_own_lanes(frame, condition, arms, token)
+        condition, then, otherwise = _arms_on_own_lanes(frame, condition, arms, token)
     return _join(condition, token, then, otherwise, types)
 
 
@@ -59,13 +60,22 @@ def _branch_on_host(
 
 def _arms_on_own_lanes(
     frame: Frame, condition: Term, arms: Sequence[core.Body], token: Term
-) -> list[list[Value]]:
-    """Runs each arm on the lanes that take it. The results stay where the arms left them."""
-    results = []
-    for level, arm in zip(partition(frame.host, frame.level, condition), arms, strict=True):
-        only_lane = Substitution({level.index: frame.host.terms.number(0).after([token])})
-        results.append([substitute(value, only_lane) for value in frame.at(level).arm(arm)])
-    return results
+) -> tuple[Term, list[Value], list[Value]]:
+    """Runs each arm on the lanes that take it. The results stay where the arms left them.
+
+    Where an arm makes a call, nothing that is given, the condition included, reads the lanes'
+    inputs. It would hold on to them for all of the recursion.
+    """
+    host, results = frame.host, {}
+    levels = partition(host, frame.level, condition)
+    calls = [makes_calls(arm.stmts) for arm in arms]
+    for side in sorted(range(2), key=calls.__getitem__):
+        values = frame.at(levels[side]).arm(arms[side])
+        if any(calls) and not calls[side]:
+            values = materialise(host, levels[side], values)
+        only_lane = Substitution({levels[side].index: host.terms.number(0).after([token])})
+        results[side] = [substitute(value, only_lane) for value in values]
+    return levels[0].length.equals(1) if any(calls) else condition, results[0], results[1]
 
 
 def _join(

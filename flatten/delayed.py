@@ -94,6 +94,12 @@ def size(array: Array, axis: int) -> Term:
     return list(axes(array))[axis].length.bare.after(array.length.guards)
 
 
+def regular_sizes(value: Value) -> list[Term | None]:
+    """The size of each dimension, or None where it depends on the indices before it."""
+    indices = {axis.index for axis in axes(value)}
+    return [a.length if indices.isdisjoint(a.length.bare.free) else None for a in axes(value)]
+
+
 def with_shape(value: Value, shape: Sequence[Term | None]) -> Value:
     """The value with some of its lengths replaced by terms that are known to equal them."""
     if isinstance(value, Term):

@@ -22,7 +22,7 @@ from dpc.flatten.levels import Level, Nested, Root, home
 from dpc.flatten.segmented import Procedure, Version
 from dpc.flatten.storage import is_costly, materialise
 from dpc.flatten.terms import Load, Term
-from dpc.flatten.usage import Usage, updated_by
+from dpc.flatten.usage import Usage, makes_calls, updated_by
 from dpc.lang import core
 from dpc.lang.core import Atom, Body, Lambda, Stmt, Var
 from dpc.lang.traverse import free_in, nested
@@ -97,6 +97,8 @@ class Frame:
             self.host.span = stmt.span
             if not self.sequential and (updated := updated_by(stmt)):
                 self._finish_reading(stmt, updated, usage.live_after(number))
+            if self.unit.functions and makes_calls([stmt]):
+                self._trim_filters(body.stmts[:number], usage.live_after(number))
             self.values.update(zip(stmt.targets, self.unit.rule(self, stmt), strict=True))
             if not self.sequential:
                 self._store([var for var in stmt.targets if self._must_store(var, usage)])
@@ -113,6 +115,11 @@ class Frame:
         values = self.all(variables)
         level = home(self.level, frozenset().union(*map(free_binders, values)))
         self.values.update(zip(variables, materialise(self.host, level, values, copy), strict=True))
+
+    def _trim_filters(self, earlier: Sequence[Stmt], live: list[Var]) -> None:
+        """A filter's buffer has room for all its input, which is too much to hold over a call."""
+        filtered = [var for s in earlier if isinstance(s.exp, core.Filter) for var in s.targets]
+        self._store([var for var in filtered if var in live and var.type.rank == 1], copy=True)
 
     def _finish_reading(self, stmt: Stmt, updated: list[Var], live: list[Var]) -> None:
         """Stores the delayed values that read from arrays before those are updated.

@@ -10,7 +10,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from dpc.flatten.builtins import flat_level, partition
-from dpc.flatten.delayed import Value, as_term, as_terms, axes, substitute, with_shape
+from dpc.flatten.delayed import (
+    Value,
+    as_term,
+    as_terms,
+    axes,
+    regular_sizes,
+    substitute,
+    with_shape,
+)
 from dpc.flatten.frame import Frame
 from dpc.flatten.host import Host
 from dpc.flatten.launch import seg_reduce
@@ -181,10 +189,5 @@ def _while_each(
 
 def _unchanged(initial: Value, before: Value, after: Value) -> list[Term | None]:
     """The initial size of each dimension that all rows share, and that no step changes."""
-    indices = {axis.index for axis in axes(initial)}
-    return [
-        first.length
-        if old.length is new.length and indices.isdisjoint(first.length.bare.free)
-        else None
-        for first, old, new in zip(axes(initial), axes(before), axes(after), strict=True)
-    ]
+    sizes = zip(regular_sizes(initial), axes(before), axes(after), strict=True)
+    return [first if old.length is new.length else None for first, old, new in sizes]

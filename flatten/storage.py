@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dpc.flatten.builtins import extend
-from dpc.flatten.delayed import Array, Value, axes, terms_of, with_shape
+from dpc.flatten.delayed import Array, Value, axes, regular_sizes, terms_of, with_shape
 from dpc.flatten.host import Host
 from dpc.flatten.launch import seg_check, seg_map
 from dpc.flatten.levels import Level, Nested, ancestry
@@ -120,6 +120,4 @@ def materialise(
 
 def like(value: Value, model: Value) -> Value:
     """The value with the regular inner sizes of an equal one, which offsets cannot express."""
-    indices = {axis.index for axis in axes(model)}
-    lengths = [axis.length.bare for axis in axes(model)][1:]
-    return with_shape(value, [None, *(n if indices.isdisjoint(n.free) else None for n in lengths)])
+    return with_shape(value, [None, *regular_sizes(model)[1:]])

@@ -64,6 +64,10 @@ def has_parallelism(stmts: Iterable[Stmt]) -> bool:
     return any(isinstance(s.exp, core.Parallel) or needs_kernels(s) for s in walk(stmts))
 
 
+def makes_calls(stmts: Iterable[Stmt]) -> bool:
+    return any(isinstance(stmt.exp, core.Call) for stmt in walk(stmts))
+
+
 def needs_kernels(stmt: Stmt) -> bool:
     """Whether a statement itself has to store arrays. Any other can be evaluated by one lane."""
     match stmt.exp:

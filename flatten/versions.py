@@ -10,19 +10,27 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from dpc.flatten import segmented as seg
-from dpc.flatten.delayed import Value, axes, buffers_read, substitute, terms_of
+from dpc.flatten.delayed import (
+    Value,
+    axes,
+    buffers_read,
+    regular_sizes,
+    substitute,
+    terms_of,
+    with_shape,
+)
 from dpc.flatten.frame import Frame
 from dpc.flatten.host import Draft, Host, buffer_var
 from dpc.flatten.launch import seg_scatter
 from dpc.flatten.levels import ancestry, at_lane
 from dpc.flatten.placement import scalar_var
-from dpc.flatten.storage import Stored, like, open_up, store
+from dpc.flatten.storage import Stored, open_up, store
 from dpc.flatten.terms import Term, assertions, reachable
-from dpc.flatten.usage import has_parallelism
+from dpc.flatten.usage import has_parallelism, makes_calls
 from dpc.lang import core
 from dpc.lang.core import Stmt, Var
 from dpc.lang.prims import TRUE, Prim
-from dpc.lang.traverse import nested, walk
+from dpc.lang.traverse import nested
 
 Teams = tuple[seg.Version, ...]
 Compute = Callable[[Frame], Sequence[Value]]
@@ -47,7 +55,7 @@ def teams_for(frame: Frame, stmt: Stmt, wanted: bool) -> tuple[Teams, bool]:
     whole = stmt.attribute == "sequential" or not isinstance(stmt.exp, core.Parallel)
     if frame.sequential or frame.host.outer or not (whole or has_parallelism(inner)):
         return (), False
-    if any(isinstance(part.exp, core.Call) for part in walk([stmt])):
+    if makes_calls([stmt]):
         return (), False  # A kernel has no stack.
     if stmt.attribute in _ALLOWED and stmt.attribute not in _PERMISSIVE:
         return _ALLOWED[stmt.attribute], True
@@ -88,7 +96,9 @@ def with_versions(
     targets = tuple(map(replace, outputs))
     host.emit(seg.Branch(targets, done, seg.Block((), outputs), flat.block(flat_results)))
     results = [replace(layout, buffer=t) for layout, t in zip(layouts, targets, strict=True)]
-    return [like(result.value, value) for result, value in zip(results, values, strict=True)]
+    return [
+        with_shape(new.value, regular_sizes(old)) for new, old in zip(results, values, strict=True)
+    ]
 
 
 def _sizes_depend_on(draft: Draft, values: Sequence[Value]) -> bool:

@@ -93,6 +93,8 @@ class _Checker:
                 return target.prim is Prim.BOOL and _all_are(memory.prim, [expected, value])
             case ir.Pack(memory, _, value, lanes):
                 return value.prim is memory.prim and lanes.prim is Prim.U32
+            case ir.Prefetch(_, indices):
+                return indices.prim.is_integer
             case ir.Shuffle(target, _, value, amount):
                 return target.prim is value.prim and amount.prim is Prim.I32
             case ir.Ballot(target, condition):

@@ -215,6 +215,19 @@ class Pack:
     lanes: Operand
 
 
+@dataclass(frozen=True, slots=True)
+class Prefetch:
+    """A hint that `memory[indices[index + distance]]` will be read. `index` is consecutive.
+
+    It reads nothing that is out of range. CPU only.
+    """
+
+    memory: Memory
+    indices: Memory
+    index: Operand
+    distance: int
+
+
 class Route(Enum):
     """Which lane a shuffle reads. A lane whose source does not exist reads itself."""
 
@@ -289,7 +302,7 @@ Reading = Load | LoadBlock | Peek
 Writing = Store | StoreBlock | Pack | Poke | Atomic | CompareSwap
 Collective = Shuffle | Ballot | Barrier
 Control = If | Loop | Require | Attempt
-Stmt = Local | Reading | Writing | Collective | Control | Fence | Pause
+Stmt = Local | Reading | Writing | Collective | Control | Fence | Pause | Prefetch
 Code = tuple[Stmt, ...]
 
 
@@ -338,3 +351,10 @@ def walk(code: Code) -> Iterator[Stmt]:
 
 def may_fail(code: Code) -> bool:
     return any(isinstance(stmt, Require) for stmt in walk(code))
+
+
+def measured(kernel: Kernel) -> list[int]:
+    """The places of the parameters whose extents the kernel needs."""
+    asked = {stmt.memory for stmt in walk(kernel.body) if isinstance(stmt, Extent)}
+    asked |= {stmt.indices for stmt in walk(kernel.body) if isinstance(stmt, Prefetch)}
+    return [place for place, param in enumerate(kernel.params) if param in asked]

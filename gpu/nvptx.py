@@ -1,6 +1,6 @@
 """Kernel IR to LLVM for NVIDIA's GPUs.
 
-After its own parameters, a kernel takes the extents of those that it `measures`, the address of
+After its own parameters, a kernel takes the extents of those that are `measured`, the address of
 the device's failure record, and the number of the launch, which is not 0.
 
 A failing thread claims the record with the number of its launch. A kernel returns at once if the
@@ -24,12 +24,6 @@ _ROUTES = {ir.Route.UP: "up", ir.Route.DOWN: "down", ir.Route.XOR: "bfly", ir.Ro
 _PAUSE_NANOSECONDS = 32
 
 
-def measures(kernel: ir.Kernel) -> list[int]:
-    """The places of the parameters whose extents the kernel asks for."""
-    asked = {stmt.memory for stmt in ir.walk(kernel.body) if isinstance(stmt, ir.Extent)}
-    return [place for place, param in enumerate(kernel.params) if param in asked]
-
-
 def to_llvm(kernel: ir.Kernel) -> str:
     return _NvptxEmitter(kernel).module()
 
@@ -43,7 +37,9 @@ class _NvptxEmitter(Emitter):
         super().__init__(kernel)
         self._record = Typed(_GLOBAL, self.f.fresh())
         self._launch = Typed("i64", self.f.fresh())
-        self._extents = {kernel.params[at]: Typed("i64", self.f.fresh()) for at in measures(kernel)}
+        self._extents = {
+            kernel.params[at]: Typed("i64", self.f.fresh()) for at in ir.measured(kernel)
+        }
         self._attempt_ends: list[str] = []
 
     def module(self) -> str:

@@ -1,7 +1,7 @@
 """What a schedule needs from whatever runs its kernels: a GPU, or the simulator."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Protocol
 
@@ -47,15 +47,19 @@ class Routine:
 
     @cached_property
     def kernel(self) -> Kernel:
-        kernel = _checked(self._build(), "its schedule")
-        for rewrite in PASSES:
-            kernel = _checked(rewrite(kernel), rewrite.__name__)
-        return kernel
+        return run_passes(self._build(), PASSES)
 
     def launch(self, device: Device, blocks: int, *args: Argument) -> None:
         if device not in self._loaded:
             self._loaded[device] = device.load(self.kernel)
         self._loaded[device](blocks, *args)
+
+
+def run_passes(kernel: Kernel, passes: Iterable[Callable[[Kernel], Kernel]]) -> Kernel:
+    kernel = _checked(kernel, "its schedule")
+    for rewrite in passes:
+        kernel = _checked(rewrite(kernel), rewrite.__name__)
+    return kernel
 
 
 def _checked(kernel: Kernel, author: str) -> Kernel:

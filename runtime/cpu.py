@@ -17,7 +17,7 @@ from dpc.cpu.target import Target, host_target
 from dpc.cpu.vectorise import ENTRY, vectorise
 from dpc.flatten import segmented as seg
 from dpc.gpu.emitter import FAILURE_WORDS
-from dpc.gpu.kernel import GaveUp, Kernel, Memory
+from dpc.gpu.kernel import GaveUp, Kernel, Memory, measured
 from dpc.gpu.lane_plan import Sizing
 from dpc.lang.core import Atom
 from dpc.lang.errors import RunError
@@ -98,11 +98,14 @@ class _CompiledKernel:
         self._address = self._code.address(ENTRY)
         self._block = _BLOCK(self._address)
         slots = ["Q" if isinstance(p, Memory) else _slot(p.prim) for p in kernel.params]
-        self._pack = struct.Struct("=Q" + "".join(slots)).pack
+        self._measured = measured(kernel)
+        self._pack = struct.Struct("=Q" + "".join(slots) + "q" * len(self._measured)).pack
 
-    def __call__(self, blocks: int, *args: Scalar | Buffer) -> None:
+    def __call__(self, blocks: int, *args: Any) -> None:
         backend = self._backend
         words = [arg.address if isinstance(arg, Buffer) else arg for arg in args]
+        for place in self._measured:
+            words.append(args[place].count)
         packed = self._pack(backend.failure_address, *words)
         if blocks == 1:
             self._block(packed, 0, 1)

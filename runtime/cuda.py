@@ -17,9 +17,8 @@ from pycuda import driver
 
 from dpc.flatten import segmented as seg
 from dpc.gpu.emitter import FAILURE_WORDS
-from dpc.gpu.kernel import Failure, Kernel, Memory
+from dpc.gpu.kernel import Failure, Kernel, Memory, measured
 from dpc.gpu.llvm_text import stored
-from dpc.gpu.nvptx import measures
 from dpc.gpu.plan import Launch
 from dpc.gpu.ptx import architecture, to_ptx
 from dpc.gpu.schedule import plan_for
@@ -123,12 +122,12 @@ class CudaBackend(Backend):
             raise unchecked[launch - 1][site].error(values)
 
     def load(self, kernel: Kernel) -> Launch:
-        function, measured = self._function(kernel), measures(kernel)
+        function, extents = self._function(kernel), measured(kernel)
         buffers = [at for at, param in enumerate(kernel.params) if isinstance(param, Memory)]
         block, failures, record = (kernel.threads, 1, 1), kernel.failures, self._record.address
 
         def launch(blocks: int, *args: Any) -> None:
-            values = [*args, *(args[at].count for at in measured), record, _CANNOT_FAIL]
+            values = [*args, *(args[at].count for at in extents), record, _CANNOT_FAIL]
             for at in buffers:
                 values[at] = args[at].address
             if failures:
@@ -146,7 +145,7 @@ class CudaBackend(Backend):
                 "P" if isinstance(p, Memory) else stored(p.prim).dtype.char for p in kernel.params
             ]
             function = driver.module_from_buffer(ptx.encode()).get_function(kernel.name)
-            self._functions[ptx] = function.prepare([*own, *"q" * len(measures(kernel)), "P", "q"])
+            self._functions[ptx] = function.prepare([*own, *"q" * len(measured(kernel)), "P", "q"])
         return self._functions[ptx]
 
 

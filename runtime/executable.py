@@ -13,9 +13,12 @@ from dpc.lang.errors import RunError, Span
 from dpc.lang.evaluate import evaluate
 from dpc.lang.packed import Leaf, Packed, Rows
 from dpc.lang.prims import Op, Prim, Scalar
+from dpc.lang.recursion import recursion_limit
 from dpc.lang.signature import Axis, leaves
 from dpc.runtime.backend import Backend, Buffer
 from dpc.runtime.host_code import host_code
+
+_DEEPEST_CALL = 100_000
 
 
 class Executable:
@@ -33,6 +36,9 @@ class Executable:
         }
         exec(compile(code.source, "<dpc host program>", "exec"), namespace)
         self._main = namespace["main"]
+        # Both a recursion and the compiling of a lane's deeply nested kernel need many frames.
+        if program.procedures or any(isinstance(thing, PerLane) for thing in code.objects):
+            self._main = recursion_limit(_DEEPEST_CALL)(self._main)
 
     def __call__(self, args: list[Leaf[Buffer]]) -> list[Leaf[Buffer]]:
         values: list[Scalar | Buffer] = []

@@ -9,6 +9,7 @@ All its names are numbers of ours. Anything else that it needs is an entry of `O
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import TypeVar
 
 from dpc.flatten import segmented as seg
 from dpc.flatten.liveness import with_liveness
@@ -18,6 +19,10 @@ from dpc.lang.errors import InvalidIR
 from dpc.lang.prims import Const, Op, Prim
 from dpc.lang.traverse import variables
 
+Arm = TypeVar("Arm")
+
+# Python allows 100 levels, which a long chain of `else if` would pass.
+_DEEPEST_INDENT = 40
 _WRAPPING = {Op.ADD: "{} + {}", Op.SUB: "{} - {}", Op.MUL: "{} * {}"}
 _EXACT = {Op.EQ: "{} == {}", Op.NE: "{} != {}", Op.LT: "{} < {}", Op.LE: "{} <= {}"} | {
     Op.SELECT: "{1} if {0} else {2}"
@@ -48,23 +53,41 @@ class _Writer:
         self.objects: list[object] = []
         self._names: dict[Var, str] = {}
         self._depth = 0
+        self._path = ""  # In a deep nest, a flag for whether the current arm is taken.
 
     def procedure(self, name: str, procedure: seg.Procedure) -> None:
-        with self._suite(f"def {name}(values)"):
+        with self._suite("def", f"{name}(values)"):
             self._line(f"{self._list(procedure.params)} = values")
             self._line("values.clear()")
             self._block(procedure.body, procedure.params, set())
             self._line("return values")
 
     def _line(self, text: str) -> None:
-        self.lines.append("    " * self._depth + text)
+        self.lines.append(
+            "    " * self._depth + (f"if {self._path}: {text}" if self._path else text)
+        )
 
     @contextmanager
-    def _suite(self, header: str) -> Iterator[None]:
-        self._line(f"{header}:")
+    def _suite(self, keyword: str, test: str) -> Iterator[None]:
+        path, self._path = self._path, ""
+        self._line(f"{keyword} {path} and {test}:" if path else f"{keyword} {test}:")
         self._depth += 1
         yield
-        self._depth -= 1
+        self._depth, self._path = self._depth - 1, path
+
+    def _arms(self, condition: Atom, *arms: Arm) -> Iterator[Arm]:
+        """Writes what is done with each of two arms under its own condition."""
+        outer = self._path
+        for test, arm in zip(["", "not "], arms, strict=True):
+            if self._depth < _DEEPEST_INDENT:
+                with self._suite("if", test + self._atom(condition)):
+                    yield arm
+                continue
+            path, self._path = f"path{len(self.lines)}", ""
+            self._line(f"{path} = {outer or True} and {test}{self._atom(condition)}")
+            self._path = path
+            yield arm
+            self._path = outer
 
     def _object(self, thing: object) -> str:
         self.objects.append(thing)
@@ -119,14 +142,13 @@ class _Writer:
                 )
                 self._drop(needed, live)
             case seg.Branch(targets, condition, then, otherwise):
-                for header, arm in (f"if {self._atom(condition)}", then), ("else", otherwise):
-                    with self._suite(header):
-                        self._block(arm, needed, live & set(needed))
+                for arm in self._arms(condition, then, otherwise):
+                    self._block(arm, needed, live & set(needed))
                 self._take_over(targets)
             case seg.Repeat(targets, initial, params, step):
                 inside = seg.free_in_block(step, params)
                 self._hand_over(initial, live | set(inside))
-                with self._suite("while values[0]"):
+                with self._suite("while", "values[0]"):
                     self._take_over(params)
                     self._block(step, params, set(inside))
                 self._take_over(targets)
@@ -160,14 +182,13 @@ class _Writer:
                 self._line(f"{targets} = {self._object(stmt)}()")
             case core.Check(_, condition, message):
                 shown = self._atoms(part for part in message if not isinstance(part, str))
-                with self._suite(f"if not {self._atom(condition)}"):
+                with self._suite("if", f"not {self._atom(condition)}"):
                     self._line(f"{self._object(stmt)}({shown})")
             case core.If(condition, then, otherwise):
-                for header, arm in (f"if {self._atom(condition)}", then), ("else", otherwise):
-                    with self._suite(header):
-                        for inner in arm.stmts:
-                            self._scalar(inner)
-                        self._line(f"[{targets}] = {self._list(arm.results)}")
+                for arm in self._arms(condition, then, otherwise):
+                    for inner in arm.stmts:
+                        self._scalar(inner)
+                    self._line(f"[{targets}] = {self._list(arm.results)}")
             case _:
                 raise InvalidIR(f"the host cannot run {type(stmt.exp).__name__}")
 
