@@ -4,7 +4,8 @@ A parametric module is checked once against its parameter's module type, for err
 each module that it is applied to. Every use of a name then has one definition, and modules vanish.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import assert_never
 
 from dpc.lang.errors import CompileError
@@ -31,6 +32,13 @@ class ModuleChecker:
     def __init__(self, load: Callable[[tree.Import], Module], in_library: bool) -> None:
         self._load = load
         self._in_library = in_library
+        self._is_trial = False  # Checking against an abstract parameter, so no code will be used.
+
+    @contextmanager
+    def _mode(self, is_trial: bool) -> Iterator[None]:
+        outer, self._is_trial = self._is_trial, is_trial
+        yield
+        self._is_trial = outer
 
     def structure(
         self, exp: tree.Structure, outer: Module, entries: dict[str, typed.Definition] | None = None
@@ -107,11 +115,10 @@ class ModuleChecker:
             case tree.Structure():
                 return self.structure(exp, scope)
             case tree.Import():
-                return self._load(exp)
-            case tree.Functor(_, param, body):
-                functor = self._functor(param, scope, lambda inner: self.module(body, inner))
-                functor.apply(functor.param.instantiate())
-                return functor
+                with self._mode(is_trial=False):
+                    return self._load(exp)
+            case tree.Functor():
+                return self._parametric(exp, scope, set())
             case tree.ModuleApply(_, head, argument):
                 applied = self.module(head, scope)
                 if not isinstance(applied, Functor):
@@ -122,6 +129,26 @@ class ModuleChecker:
                 return matching.match(actual, self.signature(signature, scope), span, opaque=True)
             case _:
                 assert_never(exp)
+
+    def _parametric(self, exp: tree.Functor, scope: Module, tried: set[tree.Functor]) -> Functor:
+        """`tried` holds those of the module's parameters for which it has had its trial.
+
+        Later trials skip the body where they can, or nested uses would take exponential time.
+        """
+
+        def result(inner: Module) -> Module | Functor:
+            if isinstance(exp.body, tree.Functor):
+                return self._parametric(exp.body, inner, tried)
+            if self._is_trial and exp in tried and isinstance(exp.body, tree.ModuleAscribe):
+                return self._instance(exp.body.signature, inner)
+            return self.module(exp.body, inner)
+
+        functor = self._functor(exp.param, scope, result)
+        if exp not in tried:
+            with self._mode(is_trial=True):
+                functor.apply(functor.param.instantiate())
+            tried.add(exp)
+        return functor
 
     def _functor(
         self, param: tree.ModuleSpec, scope: Module, body: Callable[[Module], Module | Functor]
