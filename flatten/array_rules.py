@@ -14,7 +14,7 @@ from dpc.flatten.monoids import Invariant, Operator
 from dpc.flatten.storage import collect
 from dpc.flatten.terms import Loop, Substitution, Term, assertions
 from dpc.flatten.unfilter import unfilter
-from dpc.flatten.versions import teams_for, with_versions
+from dpc.flatten.versions import with_versions
 from dpc.lang import core
 from dpc.lang.traverse import used_by
 
@@ -32,11 +32,8 @@ def flatten_tabulate(frame: Frame, stmt: core.Stmt, exp: core.Tabulate) -> list[
         level = extend(frame.host, frame.level, count)
         inside, index = frame.at(level), level.index
     inside = replace(inside, values=inside.values.new_child({param: index}))
-    teams, room = teams_for(frame, stmt, wanted=False), frame.host.terms.number(0)
-    return [
-        Array(count, index, row)
-        for row in with_versions(inside, [param, *used_by(exp)], rows, teams, room)
-    ]
+    made = with_versions(inside, stmt, [param, *used_by(exp)], rows)
+    return [Array(count, index, row) for row in made]
 
 
 def flatten_filter(frame: Frame, exp: core.Filter) -> list[Value]:

@@ -36,7 +36,8 @@ def extend(host: Host, level: Level, count: Term) -> Nested:
     cut, hidden = _existing_cut(host, level, length)
     key = level.total, in_row(length)
     if not (cut := cut or host.cuts.get(key)):
-        offsets = prefix_sum(host, level, count.min(MOST_LANES), MOST_LANES)
+        capped = count.cast(Prim.U64).min(MOST_LANES).cast(Prim.I64)  # Also if it has wrapped.
+        offsets = prefix_sum(host, level, capped, MOST_LANES)
         cut = host.cuts[key] = ragged_cut(host, level.total, offsets, proved=in_row.all(checks))
     return Nested(level, cut, index, tuple(dict.fromkeys((*checks, *hidden))))
 

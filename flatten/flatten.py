@@ -16,16 +16,16 @@ from dpc.flatten import array_rules, delayed
 from dpc.flatten.branch_rules import flatten_if
 from dpc.flatten.call_rules import flatten_call
 from dpc.flatten.delayed import Array, Value, as_terms, guarded, tabulate, with_shape
-from dpc.flatten.frame import Frame, Unit
+from dpc.flatten.frame import Frame, Teams, Unit
 from dpc.flatten.host import Host
 from dpc.flatten.levels import Level
 from dpc.flatten.loop_rules import flatten_loop
 from dpc.flatten.packing import Form, pack, packed_variables, unpack_dim
-from dpc.flatten.segmented import HostProgram, Procedure, Version
+from dpc.flatten.segmented import HostProgram, Procedure
 from dpc.flatten.storage import Stored
 from dpc.flatten.terms import Term, assertions
 from dpc.flatten.update_rules import flatten_hist, flatten_scatter
-from dpc.flatten.versions import teams_for, with_versions
+from dpc.flatten.versions import with_versions
 from dpc.lang import core
 from dpc.lang.core import Stmt, Var, type_of
 from dpc.lang.prims import Const
@@ -33,7 +33,7 @@ from dpc.lang.signature import Parameter, leaves
 from dpc.lang.traverse import used_by
 
 
-def flatten(program: core.Program, forced: tuple[Version, ...] | None = None) -> HostProgram:
+def flatten(program: core.Program, forced: Teams | None = None) -> HostProgram:
     """Given `forced` teams, every nest has those versions and no other that it could choose."""
     unit, host = Unit(_rule, program.functions, {}, forced), Host(program.signature.span)
     params: list[Var] = []
@@ -64,9 +64,8 @@ def _argument(host: Host, parameter: Parameter, params: list[Var]) -> list[Value
 
 def _rule(frame: Frame, stmt: Stmt) -> Sequence[Value]:
     if stmt.attribute == "sequential" and isinstance(stmt.exp, core.Parallel):
-        plain, room = replace(stmt, attribute=""), frame.host.terms.number(0)
-        teams = teams_for(frame, stmt, wanted=True)
-        return with_versions(frame, used_by(stmt.exp), lambda at: _rule(at, plain), teams, room)
+        plain = replace(stmt, attribute="")
+        return with_versions(frame, stmt, used_by(stmt.exp), lambda at: _rule(at, plain))
     match exp := stmt.exp:
         case core.Apply(op, args):
             operands, prim = as_terms(frame.all(args)), stmt.targets[0].prim
@@ -92,8 +91,7 @@ def _rule(frame: Frame, stmt: Stmt) -> Sequence[Value]:
         case core.Segments():
             return [array_rules.flatten_segments(frame, exp)]
         case core.Concat(first, second):
-            joined = delayed.concat(frame.array(first), frame.array(second))
-            return [delayed.keep_regular(joined, frame.array(first), first.type)]
+            return [_concat(frame, first, second)]
         case core.Constant(values):
             buffer = frame.host.constant(exp, stmt.targets[0].prim)
             return [tabulate(frame.host.terms.number(len(values)), lambda i: i.index_into(buffer))]
@@ -140,6 +138,13 @@ def _slice(frame: Frame, exp: core.Slice) -> Array:
     start, count, stride = as_terms(frame.all([exp.start, exp.count, exp.stride]))
     length = count.after(assertions(array.length.guards + start.guards + stride.guards))
     return tabulate(length, lambda index: array[start + index * stride])
+
+
+def _concat(frame: Frame, first: Var, second: Var) -> Value:
+    host, joined = frame.host, delayed.concat(frame.array(first), frame.array(second))
+    if frame.on_host:
+        host.place(host.terms.assertion(~(joined.length < 0), ["too many elements"], host.span))
+    return delayed.keep_regular(joined, frame.array(first), first.type)
 
 
 def _stack(frame: Frame, exp: core.Stack, target: Var) -> Array:

@@ -27,6 +27,8 @@ from dpc.lang import core
 from dpc.lang.core import Atom, Body, Lambda, Stmt, Var
 from dpc.lang.traverse import free_in, nested
 
+Teams = tuple[Version, ...]
+
 
 @dataclass(frozen=True, slots=True)
 class Unit:
@@ -35,7 +37,7 @@ class Unit:
     rule: Callable[[Frame, Stmt], Sequence[Value]]
     functions: Mapping[str, core.Function]
     procedures: dict[str, Procedure | None]
-    forced: tuple[Version, ...] | None
+    forced: Teams | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +54,7 @@ class Frame:
     values: ChainMap[Var, Value]
     pins: tuple[Term, ...] = ()
     sequential: bool = False
+    teams: Teams = tuple(Version)  # Those that the attributes around leave for a loop.
 
     @property
     def on_host(self) -> bool:

@@ -31,7 +31,7 @@ from dpc.flatten.segmented import Repeat
 from dpc.flatten.storage import materialise, open_up
 from dpc.flatten.terms import Loop, Term
 from dpc.flatten.usage import is_scalar_code
-from dpc.flatten.versions import teams_for, with_versions
+from dpc.flatten.versions import with_versions
 from dpc.lang import core
 from dpc.lang.core import Type, type_of
 from dpc.lang.prims import TRUE, Const, Prim
@@ -57,8 +57,7 @@ def flatten_loop(frame: Frame, stmt: core.Stmt, exp: core.For | core.While) -> S
         room = room.min(frame.term(exp.count).cast(Prim.I64).max(0).min(2**40) * _COPIES_PER_STEP)
     elif frame.host.may_repeat:
         room = frame.host.terms.number(0)
-    teams = teams_for(frame, stmt, wanted=True)
-    return with_versions(frame, used_by(exp), lambda at: _loop_on_host(at, exp), teams, room)
+    return with_versions(frame, stmt, used_by(exp), lambda at: _loop_on_host(at, exp), room)
 
 
 def _loop_on_host(frame: Frame, exp: core.For | core.While) -> Sequence[Value]:
@@ -176,7 +175,7 @@ def _while_each(
         # The lanes that go on become a level of their own, with no trace of the others.
         rest = flat_level(host, going.total)
         moved = [substitute(value, at_lane(going, rest.index)) for value in before]
-        inner = Frame(frame.unit, host, host.root, ChainMap()).at(rest)
+        inner = replace(frame, level=host.root, pins=()).at(rest)
         moved = materialise(host, rest, moved)
         stepped = _while_all(inner, moved, types, step_active)
         after = pack(host, rest, stepped, forms)

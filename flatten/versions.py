@@ -19,7 +19,7 @@ from dpc.flatten.delayed import (
     terms_of,
     with_shape,
 )
-from dpc.flatten.frame import Frame
+from dpc.flatten.frame import Frame, Teams
 from dpc.flatten.host import Draft, Host, buffer_var
 from dpc.flatten.launch import seg_scatter
 from dpc.flatten.levels import ancestry, at_lane
@@ -32,46 +32,47 @@ from dpc.lang.core import Stmt, Var
 from dpc.lang.prims import TRUE, Prim
 from dpc.lang.traverse import nested
 
-Teams = tuple[seg.Version, ...]
 Compute = Callable[[Frame], Sequence[Value]]
 
-_THREAD, _WARP, _BLOCK = ALL_TEAMS = tuple(seg.Version)
-# The teams that an attribute leaves for the lanes of a map, or for a loop.
-_ALLOWED: dict[str, Teams] = {
+_THREAD, _WARP, _BLOCK = seg.Version
+# The teams that an attribute asks for, and those that it leaves for the loops inside.
+_ASKED: dict[str, Teams] = {
     "sequential": (_THREAD,),
     "sequential_inner": (_THREAD,),
     "flattening(sequentialise_nonuniform)": (_THREAD,),
     "flattening(only_intra)": (_BLOCK,),
     "flattening(only_inner)": (),
+}
+_LEFT: dict[str, Teams] = {
     "flattening(no_outer)": (_WARP, _BLOCK),
     "flattening(no_intra)": (_THREAD,),
+    **dict.fromkeys(_ASKED, ()),
 }
-_PERMISSIVE = ("flattening(no_outer)", "flattening(no_intra)")
 
 
-def teams_for(frame: Frame, stmt: Stmt, wanted: bool) -> tuple[Teams, bool]:
+def _teams(frame: Frame, stmt: Stmt) -> tuple[Teams, bool]:
     """The teams that may run the lanes of a statement, and whether they have been insisted on."""
-    inner = [stmt for code in nested(stmt.exp) for stmt in code.body.stmts]
-    whole = stmt.attribute == "sequential" or not isinstance(stmt.exp, core.Parallel)
-    if frame.sequential or frame.host.outer or not (whole or has_parallelism(inner)):
+    inner = [part for code in nested(stmt.exp) for part in code.body.stmts]
+    is_loop = isinstance(stmt.exp, core.For | core.While)
+    if not (is_loop or stmt.attribute == "sequential" or has_parallelism(inner)):
         return (), False
-    if makes_calls([stmt]):
-        return (), False  # A kernel has no stack.
-    if stmt.attribute in _ALLOWED and stmt.attribute not in _PERMISSIVE:
-        return _ALLOWED[stmt.attribute], True
-    if frame.unit.forced is not None:
-        return frame.unit.forced, True
-    return _ALLOWED.get(stmt.attribute, ALL_TEAMS) if wanted else (), False
+    if frame.sequential or frame.host.outer or makes_calls([stmt]):  # A kernel has no stack.
+        return (), False
+    if (asked := _ASKED.get(stmt.attribute, frame.unit.forced)) is not None:
+        return asked, True
+    return _LEFT.get(stmt.attribute, frame.teams) if is_loop else (), False
 
 
 def with_versions(
-    frame: Frame, used: Sequence[Var], compute: Compute, teams: tuple[Teams, bool], room: Term
+    frame: Frame, stmt: Stmt, used: Sequence[Var], compute: Compute, room: Term | None = None
 ) -> Sequence[Value]:
-    """What `compute` gives in each lane of the frame, from the `used` variables.
+    """What `compute` gives for a statement in each lane of the frame, from the `used` variables.
 
     `room` is how many elements are worth copying into a lane and out again.
     """
-    if not teams[0]:
+    teams, insists = _teams(frame, stmt)
+    frame = replace(frame, teams=_LEFT.get(stmt.attribute, frame.teams))
+    if not teams:
         return compute(frame)
     host, level = frame.host, frame.level
     with host.block() as flat:
@@ -89,10 +90,14 @@ def with_versions(
     lane, done = scalar_var(Prim.I64, "lane"), scalar_var(Prim.BOOL, "done")
     outputs = tuple(layout.buffer for layout in layouts)
     count, extra, *sizes = host.atoms(
-        [level.total, room, *(layout.level.total for layout in layouts)]
+        [level.total, room or host.root.lane, *(layout.level.total for layout in layouts)]
     )
     body = _lane_body(frame, used, compute, lane, layouts)
-    host.emit(seg.PerLane(done, outputs, tuple(sizes), count, lane, body, *teams, extra, host.span))
+    host.emit(
+        seg.PerLane(
+            done, outputs, tuple(sizes), count, lane, body, teams, insists, extra, host.span
+        )
+    )
     targets = tuple(map(replace, outputs))
     host.emit(seg.Branch(targets, done, seg.Block((), outputs), flat.block(flat_results)))
     results = [replace(layout, buffer=t) for layout, t in zip(layouts, targets, strict=True)]

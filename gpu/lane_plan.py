@@ -16,29 +16,27 @@ from dpc.gpu.kernel import Coordinate, GaveUp, Kernel
 from dpc.gpu.lane_program import LaneProgram, arena_prims, scratch_buffers
 from dpc.gpu.plan import LANES, Argument, Device, Routine, ceiling
 from dpc.gpu.team import BlockTeam, Team
-from dpc.lang.core import Var
+from dpc.lang.core import Atom, Var
 from dpc.lang.prims import Const, Prim
 
 Version = seg.Version
 _THREADS = {Version.THREAD: 1, Version.WARP: LANES, Version.BLOCK: 256}
 # A team takes at most this many steps over one operation, as one launch costs about that much.
 _MOST_STEPS = 64
+_SMALLEST_LIMIT = 256  # One thread takes no shuffles or barriers, so its steps are shorter.
 _THREADS_PER_MULTIPROCESSOR = 1024
 _ARENA_BYTES = 1 << 28  # For all teams together, unless one alone needs more.
 
 
 @dataclass(frozen=True, slots=True)
 class Sizes:
-    """What one call shows. `known` is the most elements of any looped operation that is known."""
+    """What one call shows before the launch."""
 
     lanes: int
     largest_input: int
-    known: int
+    known: int  # The largest total of an operation that is known outside the lanes.
+    looped: int  # The same, among the operations inside loops.
     room: int
-
-    @property
-    def typical(self) -> int:
-        return self.known or (self.largest_input // self.lanes if self.lanes > 1 else 0)
 
 
 class Sizing:
@@ -49,29 +47,50 @@ class Sizing:
         self.prims = arena_prims(op)
         slots = [var.prim for var in scratch_buffers(op)]
         self._slots = max(map(slots.count, slots), default=0)
+        self._totals = _totals(op.body)
         steps = [stmt.step for stmt in seg.walk(op.body) if isinstance(stmt, seg.Repeat)]
-        totals = [s.space.total for b in steps for s in seg.walk(b) if isinstance(s, seg.SegOp)]
-        self._known = [total for total in totals if isinstance(total, Const) or total in op.inputs]
-        self.all_known = len(self._known) == len(totals) > 0
+        self._looped = [total for step in steps for total in _totals(step)]
+        known = [
+            isinstance(total, Const) or total in op.inputs for total in self._looped or self._totals
+        ]
+        self.all_known = all(known)
 
     def sizes(self, args: Sequence[Any]) -> Sizes:
         given: Mapping[Var, Any] = dict(zip(self.op.parameters, args, strict=True))
-        lanes, room, *known = (
-            int(atom.value if isinstance(atom, Const) else given[atom])
-            for atom in (self.op.count, self.op.room, *self._known)
-        )
+
+        def largest(*atoms: Atom) -> int:
+            values = [
+                atom.value if isinstance(atom, Const) else given.get(atom, 0) for atom in atoms
+            ]
+            return int(max(values, default=0))
+
         counts = [given[var].count for var in self.op.parameters if var.type.rank]
-        largest, looped = max(counts, default=0), max(known, default=0)
-        return Sizes(lanes, largest, looped if self.all_known or looped > 1 else 0, room)
+        return Sizes(
+            largest(self.op.count),
+            max(counts, default=0),
+            largest(*self._totals),
+            largest(*self._looped),
+            largest(self.op.room),
+        )
+
+    def typical(self, sizes: Sizes) -> int | None:
+        """The elements of the operations that take most of a lane's time, if there is any clue."""
+        if self.all_known:
+            return sizes.looped or sizes.known
+        return max(sizes.looped, sizes.largest_input // sizes.lanes) if sizes.lanes > 1 else None
 
     def limits(self, sizes: Sizes, limit: int) -> tuple[int, int, int] | None:
         """The kernel's two limits and its arena size, or None if it is sure to give up."""
         if self.op.insists:
             limit = max(limit, sizes.largest_input, sizes.known)
-        if sizes.known > limit:
+        if sizes.looped > limit or sizes.known > limit + sizes.room:
             return None
         # A slot may be given up for ones of twice its size, and those add up to twice again.
         return limit, limit + sizes.room, 4 * (self._slots * limit + sizes.room)
+
+
+def _totals(block: seg.Block) -> list[Atom]:
+    return [stmt.space.total for stmt in seg.walk(block) if isinstance(stmt, seg.SegOp)]
 
 
 class LanePlan:
@@ -85,9 +104,7 @@ class LanePlan:
         if not sizes.lanes:
             return True
         version = self._version(sizes)
-        limits = sizing.limits(
-            sizes, _THREADS[version] * _MOST_STEPS * (1 + 3 * (version is Version.THREAD))
-        )
+        limits = sizing.limits(sizes, max(_THREADS[version] * _MOST_STEPS, _SMALLEST_LIMIT))
         if limits is None:
             return False
         arena_bytes = limits[2] * sum(prim.size for prim in sizing.prims)
@@ -104,8 +121,8 @@ class LanePlan:
 
     def _version(self, sizes: Sizes) -> Version:
         """The largest team that a typical operation half fills."""
-        unknown = sizes.lanes == 1 and not self._sizing.all_known
-        fitting = [team for team in self.routines if unknown or _THREADS[team] <= 2 * sizes.typical]
+        typical = self._sizing.typical(sizes)
+        fitting = [t for t in self.routines if typical is None or _THREADS[t] <= 2 * typical]
         return max(fitting, key=_THREADS.__getitem__, default=next(iter(self.routines)))
 
 

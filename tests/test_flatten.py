@@ -2,6 +2,7 @@
 
 import re
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from dpc import pipeline
 from dpc.flatten.segmented import operations
 from dpc.lang import frontend
 from dpc.lang.errors import Source
+from dpc.runtime.select import get_backend
 
 
 def core_of(source):
@@ -133,3 +135,21 @@ def test_each_stage_prints_the_same_every_time(stage):
     first, second = (pipeline.dump(core_of(source), stage) for _ in range(2))
     assert first == second
     assert len(first.splitlines()) > 10
+
+
+def test_recursion_holds_little_and_launches_by_depth():
+    path, random = Path(__file__).parents[1] / "programs/quicksort.dp", np.random.default_rng(0)
+    xs = random.integers(0, 2**31, 100_000, dtype=np.int32)
+    main = dpc.load(path, "cpu").main
+    assert np.array_equal(main(xs), np.sort(xs))
+    assert peak_bytes(main, xs) < 10 * xs.nbytes
+    main, sim = dpc.load(path, "sim").main, get_backend("sim")
+    sim.launches = 0
+    assert main(np.arange(1023)).tolist() == list(range(1023))
+    assert sim.launches < 30 * 10
+
+
+def test_a_long_chain_of_branches_on_the_host():
+    arms = "".join(f"if k == {n} then xs[{n % 2}] + {n} else " for n in range(120))
+    main = dpc.compile(f"def main (xs: []i64) (k: i64) = {arms} -1", "cpu").main
+    assert [main([1000, 2000], k) for k in (0, 57, 119, 120)] == [1000, 2057, 2119, -1]

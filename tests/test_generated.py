@@ -1,6 +1,6 @@
 """Generated programs give the same results compiled as interpreted.
 
-DPC_EXAMPLES sets how many are tried on each back end.
+DPC_EXAMPLES sets how many are tried for each back end and version.
 """
 
 import os
@@ -15,15 +15,15 @@ import dpc
 
 
 @settings(
-    max_examples=int(os.environ.get("DPC_EXAMPLES", "20")),
+    max_examples=int(os.environ.get("DPC_EXAMPLES", "6")),
     derandomize=True,
     database=None,
     deadline=None,
     suppress_health_check=list(HealthCheck),
 )
 @given(seed=st.integers(0, 2**32))
-def agrees_with_the_interpreter(backend, seed):
-    random = Random(seed)
+def agrees_with_the_interpreter(backend, version, seed):
+    random = Random(f"{backend} {version} {seed}")
     source = generator.program(random, fuel=3)
     note(source)
     reference, compiled = dpc.compile(source, "interp"), dpc.compile(source, backend)
@@ -33,7 +33,9 @@ def agrees_with_the_interpreter(backend, seed):
         assert compiled.main(*args).tolist() == reference.main(*args).tolist()
 
 
-def test_generated_programs(backend):
+@pytest.mark.parametrize("version", ["", "flat", "thread", "warp", "block"])
+def test_generated_programs(backend, version, monkeypatch):
     if backend == "interp":
         pytest.skip("it is the reference")
-    agrees_with_the_interpreter(backend)
+    monkeypatch.setenv("DPC_VERSION", version)
+    agrees_with_the_interpreter(backend, version)

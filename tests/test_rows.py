@@ -142,6 +142,13 @@ def test_hist_of_mixed_widths(backend):
     assert flags.tolist() == [False, True, False]
 
 
+def test_a_histogram_keeps_subnormal_sums(backend):
+    source = "def main (keys: []i64) (xs: []f32) = hist (+) 0 100000 keys xs"
+    tiny = np.finfo(np.float32).smallest_subnormal
+    bins = compiled(source, backend).main([0, 0, 1, 1], np.array([tiny, tiny, 1, tiny], np.float32))
+    assert bins[:3].tolist() == [2 * tiny, 1, 0]
+
+
 def test_min_and_max_skip_nan(backend):
     source = "def main (rows: [][?]f32) = (map f32.minimum rows, map f32.maximum rows)"
     low, high = compiled(source, backend).main([[np.nan, 2, 1], [3, np.nan] * 20, [np.nan]])

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from dpc.lang import core
@@ -90,6 +90,17 @@ class Builder:
             yield
         finally:
             self.unsafe = outer
+
+    @contextmanager
+    def attributed(self, attribute: str) -> Iterator[None]:
+        """Gives an attribute to the last array operation or loop that is emitted here."""
+        stmts = self._open[-1].stmts
+        first = len(stmts)
+        yield
+        for number in reversed(range(first, len(stmts))):
+            if isinstance(stmts[number].exp, core.Parallel | core.For | core.While):
+                stmts[number] = replace(stmts[number], attribute=attribute)
+                break
 
     def in_scope(self, atom: Atom) -> bool:
         return isinstance(atom, Const) or self._homes.get(atom) in self._open

@@ -101,8 +101,8 @@ class Evaluator(Calls):
             case typed.Hole(_, type):
                 message = ("`???` has been evaluated",)
                 return self.guard(arrays.blank(b, self.layout(type, frame)), FALSE, message)
-            case typed.Unsafe(_, inner):
-                with b.safety(unsafe=True):
+            case typed.Attributed(_, attribute, inner):
+                with b.safety(unsafe=True) if attribute == "unsafe" else b.attributed(attribute):
                     return self.eval(inner, frame)
             case _:
                 assert_never(exp)

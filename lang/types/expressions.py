@@ -111,7 +111,7 @@ class Checker(Bindings):
                 return typed.Assert(site, holds, text_of(condition.span), value), type
             case tree.Attributed(_, attribute, inner):
                 value, type = self.infer(inner)
-                return typed.Unsafe(site, value) if attribute == "unsafe" else value, type
+                return typed.Attributed(site, attribute, value), type
             case tree.LocalOpen(_, path, body):
                 module = as_module(self._head(path)[0], path.span)
                 with self.nested(0):

@@ -191,14 +191,15 @@ class Assert(Node):
 
 
 @node
-class Unsafe(Node):
+class Attributed(Node):
+    attribute: str
     value: Exp
 
 
 Step = str | tuple["Exp | Slice", ...]
 Data = Literal | Hole | Record | Array | Construct | Range
 Control = Apply | Lambda | Let | If | Loop | Match | Assert
-Exp = Data | Control | Variable | Intrinsic | Select | Update | Conform | Unsafe
+Exp = Data | Control | Variable | Intrinsic | Select | Update | Conform | Attributed
 
 
 @dataclass(eq=False, repr=False)
