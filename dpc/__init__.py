@@ -1,5 +1,8 @@
 """A flattening compiler for nested, ragged data-parallel programs."""
 
+from importlib import import_module
+from types import ModuleType
+
 from dpc.api import Entry, Module, compile, load
 from dpc.lang.errors import CompileError, Error, RunError
 from dpc.runtime.device import DeviceArray
@@ -20,3 +23,10 @@ __all__ = [
     "to_device",
     "to_host",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Imports `dpc.segmented` when it is first used."""
+    if name != "segmented":
+        raise AttributeError(f"module 'dpc' has no attribute {name!r}")
+    return import_module("dpc.segmented")
