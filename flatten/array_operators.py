@@ -1,17 +1,19 @@
 """Rewrites reduce, scan and hist whose operators take arrays or need kernels of their own.
 
 Kernels combine scalars. An operator that is a `map2` trades places with the operation. Any other
-becomes a loop of maps, of logarithmic length except for hist.
+becomes a loop of maps, of logarithmic length.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from dpc.flatten.core_writer import INDEX, Atoms, Writer
 from dpc.flatten.usage import needs_kernels
 from dpc.lang import core
 from dpc.lang.core import Atom, Body, Lambda, Monoid, RowShape, Stmt, Type, Var, type_of
-from dpc.lang.prims import TRUE, Op, i64
-from dpc.lang.traverse import free_in, rebuild, transform, walk
+from dpc.lang.prims import TRUE, Op, Prim, i64
+from dpc.lang.traverse import free_in, rebuild, transform, variables, walk
 
 
 def lower_array_operators(program: core.Program) -> core.Program:
@@ -42,11 +44,9 @@ def _rewrite(w: Writer, exp: core.Reduce | core.Scan | core.Hist, types: list[Ty
     inner = _elementwise(exp.monoid)
     if isinstance(exp, core.Hist):
         regular = not any(any(type.ragged[exp.depth :]) for type in types)
-        return _hist_by_cell(w, exp, inner) if inner and regular else _hist_in_turn(w, exp)
+        return _hist_by_cell(w, exp, inner) if inner and regular else _hist_by_grouping(w, exp)
     if inner and not any(any(type.ragged) for type in types):
         return _by_column(w, exp, inner)
-    # The operator may change the outer size of its operands.
-    shapes = [(None, *w.shape(n, 1)) if type_of(n).rank else () for n in exp.monoid.neutral]
     count = w.op(Op.ADD, exp.count, i64(1))
 
     def neutral_then_elements(i: Var) -> Atoms:
@@ -55,11 +55,17 @@ def _rewrite(w: Writer, exp: core.Reduce | core.Scan | core.Hist, types: list[Ty
 
         return w.branch(w.op(Op.EQ, i, i64(0)), lambda: exp.monoid.neutral, element)
 
+    shapes = exp.shapes if isinstance(exp, core.Scan) else _operand_shapes(w, exp.monoid.neutral)
     values = w.tabulate(count, shapes, neutral_then_elements)
     if isinstance(exp, core.Reduce):
         return w.index(_halve_to_one(w, exp.monoid.operator, count, values, shapes), i64(0))
-    scanned = _scan_by_doubling(w, exp.monoid.operator, count, values, shapes)
+    scanned = _scan_by_sweeps(w, exp.monoid.operator, count, values)
     return w.tabulate(exp.count, exp.shapes, lambda i: w.index(scanned, w.op(Op.ADD, i, i64(1))))
+
+
+def _operand_shapes(w: Writer, neutral: Atoms) -> Sequence[RowShape]:
+    """The operator may change the outer size of its operands."""
+    return [(None, *w.shape(value, 1)) if type_of(value).rank else () for value in neutral]
 
 
 def _elementwise(monoid: Monoid) -> Lambda | None:
@@ -129,40 +135,75 @@ def _hist_by_cell(w: Writer, exp: core.Hist, inner: Lambda) -> Atoms:
     return w.branch(w.op(Op.LT, i64(0), width), combined, lambda: exp.dests)
 
 
-def _hist_in_turn(w: Writer, exp: core.Hist) -> Atoms:
-    types = [dest.type for dest in exp.dests]
+def _hist_by_grouping(w: Writer, exp: core.Hist) -> Atoms:
+    """Groups the elements by their first index, and then handles each group under a map."""
+    shapes = [*[()] * exp.depth, *_operand_shapes(w, exp.monoid.neutral)]
+    keys, *rest = w.tabulate(exp.count, shapes, lambda i: w.inline(exp.element, [i]))
+    bins = w.size(exp.dests[0])
+    groups = _group(w, keys, bins)
 
-    def step(i: Var, *dests: Var) -> Atoms:
-        parts = w.inline(exp.element, [i])
-        indices, values = parts[: exp.depth], parts[exp.depth :]
+    def combined(slots: Atoms, group: Atoms) -> Atoms:
+        count, types = w.size(group[0]), list(map(type_of, slots))
+        element = w.code([INDEX], lambda i: w.index(rest, *w.index(group, i)))
+        if exp.depth > 1:
+            return w.bind(
+                core.Hist(tuple(variables(slots)), count, element, exp.depth - 1, exp.monoid), types
+            )
+        total = w.bind(core.Reduce(count, element, exp.monoid), types)
+        return w.inline(exp.monoid.operator, [*slots, *total])
 
-        def within(slots: Atoms, rest: Atoms) -> Atoms:
-            if rest:
-                inside = w.op(
-                    Op.AND, w.op(Op.LE, i64(0), rest[0]), w.op(Op.LT, rest[0], w.size(slots[0]))
-                )
-                return w.branch(
-                    inside, lambda: within(w.index(slots, rest[0]), rest[1:]), lambda: dests
-                )
-            new = w.inline(exp.monoid.operator, [*slots, *values])
-            write = w.code([INDEX], lambda _: [*indices, *new])
-            return w.bind(core.Scatter(dests, i64(1), write, exp.depth, distinct=True), types)
+    def new_bin(key: Var) -> Atoms:
+        slots, group = w.index(exp.dests, key), w.index([groups], key)
+        return w.branch(
+            w.op(Op.LT, i64(0), w.size(group[0])), lambda: combined(slots, group), lambda: slots
+        )
 
-        return within(dests, indices)
+    return w.tabulate(bins, [w.shape(dest, 1) for dest in exp.dests], new_bin)
 
-    return w.bind(core.For(exp.count, exp.dests, w.code([INDEX, *types], step)), types)
+
+def _group(w: Writer, keys: Var, bins: Atom) -> Var:
+    """For each bin, the positions that have its key. It sorts by one bit after another."""
+
+    def where(positions: Atom, test: Callable[[Atom], Atom]) -> Var:
+        def element(i: Var) -> Atoms:
+            position = w.index([positions], i)
+            return [test(*w.index([keys], *position)), *position]
+
+        return w.bind(core.Filter(w.size(positions), w.code([INDEX], element), ((),)), [keys.type])[
+            0
+        ]
+
+    def split(_: Var, bit: Var, order: Var) -> Atoms:
+        clear, others = (where(order, partial(has_bit, op, bit)) for op in (Op.EQ, Op.NE))
+        higher = w.op(Op.ADD, bit, bit)
+        return [w.op(Op.LT, higher, bins), higher, *w.bind(core.Concat(clear, others), [keys.type])]
+
+    def has_bit(comparison: Op, bit: Atom, key: Atom) -> Atom:
+        return w.op(comparison, w.op(Op.AND, key, bit), i64(0))
+
+    (every,) = w.tabulate(w.size(keys), [()], lambda i: [i])
+    inside = where(
+        every, lambda key: w.op(Op.AND, w.op(Op.LE, i64(0), key), w.op(Op.LT, key, bins))
+    )
+    *_, order = w.repeat([w.op(Op.LT, i64(1), bins), i64(1), inside], split)
+    add = Monoid(w.code([INDEX] * 2, lambda a, b: [w.op(Op.ADD, a, b)]), (i64(0),), True)
+    zeros = tuple(w.tabulate(bins, [()], lambda _: [i64(0)]))
+    ones = w.code([INDEX], lambda i: [*w.index([keys], i), i64(1)])
+    (counts,) = w.bind(core.Hist(zeros, w.size(keys), ones, 1, add), [keys.type])
+    return w.bind(core.Segments(counts, order), [Type(Prim.I64, (False, True))])[0]
 
 
 def _halve_to_one(
-    w: Writer, operator: Lambda, count: Atom, values: Atoms, shapes: list[RowShape]
+    w: Writer, operator: Lambda, count: Atom, values: Atoms, shapes: Sequence[RowShape]
 ) -> Atoms:
     def halve(_: Var, remaining: Var, *old: Var) -> Atoms:
         def pair(i: Var) -> Atoms:
+            left = w.op(Op.ADD, i, i)
+            right, first = w.op(Op.ADD, left, i64(1)), w.index(old, left)
+
             def combined() -> Atoms:
                 return w.inline(operator, [*first, *w.index(old, right)])
 
-            left = w.op(Op.ADD, i, i)
-            right, first = w.op(Op.ADD, left, i64(1)), w.index(old, left)
             return w.branch(w.op(Op.LT, right, remaining), combined, lambda: first)
 
         half = w.op(Op.QUOT, w.op(Op.ADD, remaining, i64(1)), i64(2))
@@ -171,18 +212,38 @@ def _halve_to_one(
     return w.repeat([w.op(Op.LT, i64(1), count), count, *values], halve)[2:]
 
 
-def _scan_by_doubling(
-    w: Writer, operator: Lambda, count: Atom, values: Atoms, shapes: list[RowShape]
-) -> Atoms:
-    def double(_: Var, distance: Var, *old: Var) -> Atoms:
-        def extended(i: Var) -> Atoms:
-            def combined() -> Atoms:
-                return w.inline(operator, [*w.index(old, w.op(Op.SUB, i, distance)), *own])
+def _scan_by_sweeps(w: Writer, operator: Lambda, count: Atom, values: Atoms) -> Atoms:
+    """Brent and Kung's scan: up a tree of partial results and down again, in place."""
 
-            own = w.index(old, i)
-            return w.branch(w.op(Op.LE, distance, i), combined, lambda: own)
+    def sweep(old: Atoms, distance: Atom, first: Atom) -> Atoms:
+        """Combines each element `first`, and every other `distance` after, with the one before."""
+        stride = w.op(Op.ADD, distance, distance)
 
-        further = w.op(Op.ADD, distance, distance)
-        return [w.op(Op.LT, further, count), further, *w.tabulate(count, shapes, extended)]
+        def write(k: Var) -> Atoms:
+            i = w.op(Op.SUB, w.op(Op.ADD, first, w.op(Op.MUL, k, stride)), i64(1))
+            return [
+                i,
+                *w.inline(operator, [*w.index(old, w.op(Op.SUB, i, distance)), *w.index(old, i)]),
+            ]
 
-    return w.repeat([w.op(Op.LT, i64(1), count), i64(1), *values], double)[2:]
+        writes = w.op(Op.QUOT, w.op(Op.ADD, w.op(Op.SUB, count, first), stride), stride)
+        dests = tuple(variables(old))
+        return w.bind(
+            core.Scatter(dests, writes, w.code([INDEX], write), 1, True), [d.type for d in dests]
+        )
+
+    def up(_: Var, distance: Var, *old: Var) -> Atoms:
+        double = w.op(Op.ADD, distance, distance)
+        return [w.op(Op.LT, double, count), double, *sweep(old, distance, double)]
+
+    def down(_: Var, double: Var, *old: Var) -> Atoms:
+        distance = w.op(Op.SHR, double, i64(1))
+        return [
+            w.op(Op.LT, i64(1), distance),
+            distance,
+            *sweep(old, distance, w.op(Op.ADD, double, distance)),
+        ]
+
+    several = w.op(Op.LT, i64(1), count)
+    _, top, *partial = w.repeat([several, i64(1), *values], up)
+    return w.repeat([several, top, *partial], down)[2:]

@@ -16,11 +16,11 @@ from dpc.flatten.delayed import (
     with_shape,
 )
 from dpc.flatten.frame import Frame
-from dpc.flatten.packing import pack, packed_variables, settle, unpack
+from dpc.flatten.packing import Form, pack, packed_variables, settle, unpack
 from dpc.flatten.segmented import Branch
 from dpc.flatten.storage import materialise
 from dpc.flatten.terms import Substitution, Term, assertions
-from dpc.flatten.usage import has_parallelism, is_scalar_code, makes_calls
+from dpc.flatten.usage import gives_views, has_parallelism, is_scalar_code, makes_calls
 from dpc.lang import core
 from dpc.lang.prims import Const
 
@@ -31,7 +31,10 @@ def flatten_if(frame: Frame, stmt: core.Stmt, exp: core.If) -> Sequence[Value]:
     if isinstance(known := condition.bare.head, Const):
         return [guarded(v, assertions(condition.guards)) for v in frame.arm(arms[not known.value])]
     if frame.on_host and not is_scalar_code(stmt):
-        return _branch_on_host(frame, condition, arms, types)
+        forms = [
+            Form.general(frame.level, *pair) for pair in zip(types, gives_views(exp), strict=True)
+        ]
+        return _branch_on_host(frame, condition, arms, forms)
     token = frame.host.terms.binder()
     if frame.sequential or not has_parallelism([stmt]):
         then, otherwise = (frame.inside(token).arm(arm) for arm in arms)
@@ -41,13 +44,13 @@ def flatten_if(frame: Frame, stmt: core.Stmt, exp: core.If) -> Sequence[Value]:
 
 
 def _branch_on_host(
-    frame: Frame, condition: Term, arms: Sequence[core.Body], types: Sequence[core.Type]
+    frame: Frame, condition: Term, arms: Sequence[core.Body], general: Sequence[Form]
 ) -> list[Value]:
     host, level, flag = frame.host, frame.level, frame.host.atom(condition)
     settled = []
     for arm in arms:
         with host.block() as draft:
-            settled.append((draft, *settle(host, level, frame.arm(arm), types)))
+            settled.append((draft, *settle(host, level, frame.arm(arm), general)))
     forms = [a | b for a, b in zip(settled[0][2], settled[1][2], strict=True)]
     blocks = []
     for draft, values, _ in settled:

@@ -54,6 +54,7 @@ class Frame:
     values: ChainMap[Var, Value]
     pins: tuple[Term, ...] = ()
     sequential: bool = False
+    usage: Usage | None = None  # Of the body that is being flattened.
     teams: Teams = tuple(Version)  # Those that the attributes around leave for a loop.
 
     @property
@@ -89,13 +90,16 @@ class Frame:
 
     def call(self, code: Lambda, args: Sequence[Value]) -> list[Value]:
         bound = dict(zip(code.params, args, strict=True))
-        return replace(self, values=self.values.new_child(bound))._run(code.body)
+        usage = Usage(code.body)
+        return replace(self, values=self.values.new_child(bound), usage=usage)._run(
+            code.body, usage
+        )
 
     def arm(self, body: Body) -> list[Value]:
         return self.call(Lambda((), body), [])
 
-    def _run(self, body: Body) -> list[Value]:
-        usage, outer_span = Usage(body), self.host.span
+    def _run(self, body: Body, usage: Usage) -> list[Value]:
+        outer_span = self.host.span
         for number, stmt in enumerate(body.stmts):
             self.host.span = stmt.span
             if not self.sequential and (updated := updated_by(stmt)):

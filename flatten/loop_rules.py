@@ -8,6 +8,7 @@ nothing more.
 from collections import ChainMap
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import compress
 
 from dpc.flatten.builtins import flat_level, partition
 from dpc.flatten.delayed import (
@@ -28,9 +29,9 @@ from dpc.flatten.packing import Form, pack, packed_variables, settle, unpack
 from dpc.flatten.placement import scalar_var
 from dpc.flatten.retirement import Retired
 from dpc.flatten.segmented import Repeat
-from dpc.flatten.storage import materialise, open_up
+from dpc.flatten.storage import open_up
 from dpc.flatten.terms import Loop, Term
-from dpc.flatten.usage import is_scalar_code
+from dpc.flatten.usage import gives_views, is_scalar_code
 from dpc.flatten.versions import with_versions
 from dpc.lang import core
 from dpc.lang.core import Type, type_of
@@ -57,15 +58,26 @@ def flatten_loop(frame: Frame, stmt: core.Stmt, exp: core.For | core.While) -> S
         room = room.min(frame.term(exp.count).cast(Prim.I64).max(0).min(2**40) * _COPIES_PER_STEP)
     elif frame.host.may_repeat:
         room = frame.host.terms.number(0)
-    return with_versions(frame, stmt, used_by(exp), lambda at: _loop_on_host(at, exp), room)
+    # A lane has to know the size of what it gives, but not of the state that nothing wants.
+    wanted = [not frame.usage or frame.usage.is_used(target) for target in stmt.targets]
+
+    def results(at: Frame) -> list[Value]:
+        return list(compress(_loop_on_host(at, exp), wanted))
+
+    found = iter(with_versions(frame, stmt, used_by(exp), results, room))
+    return [next(found) if w else v for w, v in zip(wanted, frame.all(exp.initial), strict=True)]
 
 
 def _loop_on_host(frame: Frame, exp: core.For | core.While) -> Sequence[Value]:
-    initial, types = frame.all(exp.initial), [type_of(atom) for atom in exp.initial]
+    initial, kinds = (
+        frame.all(exp.initial),
+        zip(map(type_of, exp.initial), gives_views(exp), strict=True),
+    )
+    general = [Form.general(frame.level, type, is_view) for type, is_view in kinds]
     if isinstance(exp, core.While):
         if isinstance(frame.level, Root):
-            return _while_all(frame, initial, types, lambda at, state: at.call(exp.step, state))
-        return _while_each(frame, exp, initial, types, lambda at, state: at.call(exp.step, state))
+            return _while_all(frame, initial, general, lambda at, state: at.call(exp.step, state))
+        return _while_each(frame, exp, initial, general, lambda at, state: at.call(exp.step, state))
     count = frame.term(exp.count)
     zero = frame.host.terms.atom(Const(0, count.prim))
     if not count.free:
@@ -76,14 +88,17 @@ def _loop_on_host(frame: Frame, exp: core.For | core.While) -> Sequence[Value]:
             index = scalars[1]
             return [index + 1 < count, index + 1], frame.call(exp.step, [index, *state])
 
-        return _repeat(frame.host, frame.level, [zero < count, zero], initial, types, host_step)
+        return _repeat(frame.host, frame.level, [zero < count, zero], initial, general, host_step)
 
     def step(at: Frame, state: Sequence[Value]) -> list[Value]:
         index = as_term(state[1])
         return [index + 1 < at.term(exp.count), index + 1, *at.call(exp.step, state[1:])]
 
-    types = [Type(Prim.BOOL), Type(count.prim), *types]
-    return _while_each(frame, exp, [zero < count, zero, *initial], types, step)[2:]
+    general = [
+        *(Form.general(frame.level, Type(prim)) for prim in (Prim.BOOL, count.prim)),
+        *general,
+    ]
+    return _while_each(frame, exp, [zero < count, zero, *initial], general, step)[2:]
 
 
 def _loop_in_lane(frame: Frame, exp: core.For | core.While) -> list[Term]:
@@ -100,18 +115,18 @@ def _repeat(
     level: Level,
     scalars: Sequence[Term],
     state: Sequence[Value],
-    types: Sequence[Type],
+    general: Sequence[Form],
     step: HostStep,
 ) -> list[Value]:
     """A loop of the host, in which all lanes take the same steps."""
-    state, forms = settle(host, level, state, types)
+    state, forms = settle(host, level, state, general)
     while True:
         own, params = tuple(scalar_var(s.prim) for s in scalars), packed_variables(level, forms)
         with host.block(repeats=True) as draft:
             before = unpack(host, level, params, forms)
             next_scalars, after = step([host.terms.atom(var) for var in own], before)
             # A dimension is taken as unchanging, and then as regular, until a step shows otherwise.
-            after, found = settle(host, level, after, types)
+            after, found = settle(host, level, after, general)
             if (needed := [a | b for a, b in zip(forms, found, strict=True)]) == forms:
                 packed = pack(host, level, after, forms)
                 body = draft.block([*host.atoms(next_scalars), *packed])
@@ -124,18 +139,18 @@ def _repeat(
 
 
 def _while_all(
-    frame: Frame, state: Sequence[Value], types: Sequence[Type], step: Step
+    frame: Frame, state: Sequence[Value], general: Sequence[Form], step: Step
 ) -> list[Value]:
     """Takes steps as long as the first value is true in every lane."""
 
     def host_step(_: Sequence[Term], before: Sequence[Value]) -> tuple[list[Term], list[Value]]:
         flag, *rest = step(frame, before)
         if not frame.on_host:
-            flag, *rest = materialise(frame.host, frame.level, [flag, *rest])
+            flag, *rest = settle(frame.host, frame.level, [flag, *rest], general)[0]
         return [_in_all_lanes(frame, as_term(flag))], [flag, *rest]
 
     start = as_term(state[0]) if frame.on_host else ~frame.level.total.equals(0)
-    return _repeat(frame.host, frame.level, [start], state, types, host_step)
+    return _repeat(frame.host, frame.level, [start], state, general, host_step)
 
 
 def _in_all_lanes(frame: Frame, flag: Term) -> Term:
@@ -148,14 +163,13 @@ def _in_all_lanes(frame: Frame, flag: Term) -> Term:
 
 
 def _while_each(
-    frame: Frame, exp: core.Exp, state: Sequence[Value], types: Sequence[Type], step: Step
+    frame: Frame, exp: core.Exp, state: Sequence[Value], general: Sequence[Form], step: Step
 ) -> list[Value]:
     """Each round retires the lanes that are done, and steps the rest until another one is."""
     host = frame.host
     # The last value of the state is the number that the lane has in the frame's level.
-    types = [*types, Type(Prim.I64)]
-    forms = [Form.general(frame.level, type) for type in types]
-    retired = Retired(host, frame.level.total, types)
+    forms = [*general, Form.general(frame.level, Type(Prim.I64))]
+    retired = Retired(host, frame.level.total, [form.type for form in forms])
 
     def step_active(at: Frame, before: Sequence[Value]) -> list[Value]:
         original = at_lane(frame.level, as_term(before[-1]).after(at.pins))
@@ -176,8 +190,8 @@ def _while_each(
         rest = flat_level(host, going.total)
         moved = [substitute(value, at_lane(going, rest.index)) for value in before]
         inner = replace(frame, level=host.root, pins=()).at(rest)
-        moved = materialise(host, rest, moved)
-        stepped = _while_all(inner, moved, types, step_active)
+        moved, _ = settle(host, rest, moved, forms)
+        stepped = _while_all(inner, moved, forms, step_active)
         after = pack(host, rest, stepped, forms)
         results = (*host.atoms([~going.total.equals(0), going.total]), *after, *retired.atoms)
     targets = (*map(replace, own + params), *retired.rebind())

@@ -7,11 +7,12 @@ the offsets and total of each ragged one, then its buffer. Its form says which i
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import compress, takewhile
+from dataclasses import dataclass, replace
+from itertools import takewhile
 
+from dpc.flatten import describing
 from dpc.flatten.builtins import flat_level, ragged_cut
-from dpc.flatten.delayed import Value, as_array, as_term, size, with_shape
+from dpc.flatten.delayed import Value, as_array, size, with_shape
 from dpc.flatten.host import Host, buffer_var
 from dpc.flatten.launch import seg_map
 from dpc.flatten.levels import Level, Nested, RaggedCut, RegularCut, Root
@@ -31,11 +32,14 @@ class Form:
     type: Type
     uneven: tuple[bool, ...]
     kept: tuple[Nested, ...] = ()
+    described: bool = False  # And so not packed at all. A scalar of the host describes itself.
 
     @staticmethod
-    def general(level: Level, type: Type) -> Form:
-        """The form that fits every value of the type."""
-        return Form(type, type.ragged if isinstance(level, Root) else (True,) * type.rank)
+    def general(level: Level, type: Type, is_view: bool = False) -> Form:
+        """A form that fits every value of the type."""
+        on_host = isinstance(level, Root)
+        uneven = type.ragged if on_host else (True,) * type.rank
+        return Form(type, uneven, described=is_view if type.rank else on_host)
 
     def __or__(self, other: Form) -> Form:
         """The tightest form that fits the values of both."""
@@ -43,7 +47,7 @@ class Form:
             lambda pair: pair[0].cut == pair[1].cut, zip(self.kept, other.kept, strict=False)
         )
         uneven = tuple(map(max, self.uneven, other.uneven))
-        return Form(self.type, uneven, tuple(dim for dim, _ in pairs))
+        return replace(self, uneven=uneven, kept=tuple(dim for dim, _ in pairs))
 
     @property
     def travelling(self) -> tuple[bool, ...]:
@@ -56,26 +60,28 @@ class Form:
 
 
 def settle(
-    host: Host, level: Level, values: Sequence[Value], types: Sequence[Type]
+    host: Host, level: Level, values: Sequence[Value], general: Sequence[Form]
 ) -> tuple[list[Value], list[Form]]:
-    """Stores what has to be stored to be packed. Also gives the tightest forms that fit."""
-    needed = [bool(type.rank) or isinstance(level, Nested) for type in types]
-    stored = iter(store(host, level, list(compress(values, needed))))
-    settled, forms = [], []
-    for value, type, is_stored in zip(values, types, needed, strict=True):
-        whole = next(stored) if is_stored else None
-        dims = whole.dims if whole else []
-        uneven = [r or isinstance(d.cut, RaggedCut) for r, d in zip(type.ragged, dims, strict=True)]
-        settled.append(like(whole.value, value) if whole else value)
-        forms.append(Form(type, tuple(uneven), tuple(dims)))
+    """Stores the values that are to be packed, and tightens their general forms to fit them."""
+    stored = iter(
+        store(host, level, [v for v, f in zip(values, general, strict=True) if not f.described])
+    )
+    settled, forms = list(values), list(general)
+    for number, (type, described) in enumerate((form.type, form.described) for form in general):
+        if not described:
+            whole = next(stored)
+            dims = zip(type.ragged, whole.dims, strict=True)
+            uneven = tuple(ragged or isinstance(dim.cut, RaggedCut) for ragged, dim in dims)
+            settled[number] = like(whole.value, values[number])
+            forms[number] = Form(type, uneven, tuple(whole.dims))
     return settled, forms
 
 
 def packed_variables(level: Level, forms: Sequence[Form]) -> tuple[Var, ...]:
     made = []
     for form in forms:
-        if isinstance(level, Root) and not form.uneven:
-            made.append(scalar_var(form.type.prim))
+        if form.described:
+            made += describing.description_variables(level, form.type)
             continue
         for uneven in form.travelling:
             made += [buffer_var(Prim.I64, "offsets")] * uneven + [scalar_var(Prim.I64, "size")]
@@ -87,13 +93,13 @@ def packed_variables(level: Level, forms: Sequence[Form]) -> tuple[Var, ...]:
 def pack(host: Host, level: Level, values: Sequence[Value], forms: Sequence[Form]) -> list[Atom]:
     parts: list[Value] = []
     for value, form in zip(values, forms, strict=True):
-        if form.uneven or isinstance(level, Nested):
+        if not form.described:
             parts += [value, *(size(as_array(value), axis) for axis in form.lane_sizes)]
     stored = iter(store(host, level, parts))
     atoms: list[Atom] = []
     for value, form in zip(values, forms, strict=True):
-        if isinstance(level, Root) and not form.uneven:
-            atoms.append(host.atom(as_term(value)))
+        if form.described:
+            atoms += describing.describe(host, level, value, form.type)
             continue
         whole = next(stored)
         for dim, uneven in zip(whole.dims[len(form.kept) :], form.travelling, strict=True):
@@ -117,8 +123,8 @@ def unpack(
     rest = iter(variables)
     values: list[Value] = []
     for form in forms:
-        if isinstance(level, Root) and not form.uneven:
-            values.append(host.terms.atom(next(rest)))
+        if form.described:
+            values.append(describing.described(level, form.type, rest))
             continue
         inner = level
         for dim in form.kept:

@@ -2,9 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import compress
 
 from dpc.lang import core
 from dpc.lang.core import Body, Stmt, Var
+from dpc.lang.prims import Const
 from dpc.lang.traverse import nested, operands, used_by, variables, walk
 
 
@@ -19,6 +21,9 @@ class Usage:
     def live_after(self, number: int) -> list[Var]:
         later = [var for var, users in self._users.items() if users[-1] > number]
         return list(dict.fromkeys(later + variables(self._body.results)))
+
+    def is_used(self, var: Var) -> bool:
+        return var in self._users or var in self._body.results
 
     def is_shared(self, var: Var) -> bool:
         """Whether leaving a variable delayed might compute it, or an element of it, repeatedly."""
@@ -66,6 +71,26 @@ def has_parallelism(stmts: Iterable[Stmt]) -> bool:
 
 def makes_calls(stmts: Iterable[Stmt]) -> bool:
     return any(isinstance(stmt.exp, core.Call) for stmt in walk(stmts))
+
+
+def has_updates(stmts: Iterable[Stmt]) -> bool:
+    return any(isinstance(stmt.exp, core.Scatter | core.Hist) for stmt in walk(stmts))
+
+
+def gives_views(exp: core.If | core.For | core.While) -> list[bool]:
+    """For each result, whether it may be a part of an array that there is no need to copy."""
+    bodies = [code.body for code in nested(exp)]
+    stmts = [stmt for body in bodies for stmt in body.stmts]
+    views: set[core.Atom] = set()
+    for stmt in stmts if not has_updates(stmts) else ():
+        match stmt.exp:
+            case core.Slice(stride=Const(1)) | core.Index():
+                views.update(stmt.targets)
+            case core.Check(values):
+                views.update(compress(stmt.targets, map(views.__contains__, values)))
+            case core.If() | core.For() | core.While() as inner:
+                views.update(compress(stmt.targets, gives_views(inner)))
+    return [not views.isdisjoint(atoms) for atoms in zip(*(b.results for b in bodies), strict=True)]
 
 
 def needs_kernels(stmt: Stmt) -> bool:

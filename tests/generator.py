@@ -13,6 +13,10 @@ import re
 HELPERS = r"""
 def compose (a: i64, b: i64) (c: i64, d: i64) = (a * c, b * c + d)
 
+def twist (p: [2]i64) (q: [2]i64) : [2]i64 = [p[0] * q[0], p[1] * q[0] + q[1]]
+
+def swap (p: [2]i64) (q: [2]i64) : [2]i64 = [q[0] + p[0], q[1] ^ p[1]]
+
 def halves (xs: []i64) (shared: []i64) : []i64 =
   if length xs < 2 then map (+ i64.sum shared) xs
   else let parts = map (\part -> halves part shared) [xs[:length xs / 2], xs[length xs / 2:]]
@@ -56,6 +60,9 @@ VECTOR = [
     "reduce (\\(a: []i64) (b: []i64) -> a ++ b : []i64) [] {2}",
     "let $n = {0} % 4 in reduce (map2 (+)) (replicate $n 0) (map (\\$x -> tabulate $n (+ $x)) {1})",
     "halves {1} {1}",
+    "map (\\p -> p[1]) (scan twist [1, 0] (map (\\$x -> [$x, {0 x:0}]) {1}))",
+    "let $x = {1} in flatten (hist swap [0, 0] ({0} % 6) $x (map (\\$y -> [$y, {0 y:0}]) $x))",
+    "(loop $x: []i64 = {1} while length $x > 3 do $x[1:length $x - 1])",
 ]
 ARRAY = [
     "map (\\$x -> {e x:r}) {s}",
@@ -68,6 +75,7 @@ ARRAY = [
     "[{e}, {e}]",
     "replicate ({0} % 3) {e}",
     "reverse {d}",
+    "loop $x: {:d} = {d} for _i < {0} % 3 do if length $x > 0 then $x[1:] else {d x:d}",
     "rotate {0} {d}",
     "let $x = {d} in $x[{0} % (length $x + 1):]",
     "let $x: {:d} = {d} in if length $x == 0 then $x else $x with [{0} % length $x] = {e x:d}",

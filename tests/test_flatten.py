@@ -153,3 +153,22 @@ def test_a_long_chain_of_branches_on_the_host():
     arms = "".join(f"if k == {n} then xs[{n % 2}] + {n} else " for n in range(120))
     main = dpc.compile(f"def main (xs: []i64) (k: i64) = {arms} -1", "cpu").main
     assert [main([1000, 2000], k) for k in (0, 57, 119, 120)] == [1000, 2057, 2119, -1]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "(loop ys = xs while length ys > 1 do ys[length ys / 2:])[0]",
+        "i64.maximum (map (\\n -> (loop ys = xs for _i < 3 do ys[n:])[0]) [0, 333333, 5])",
+        "halve xs",
+    ],
+)
+def test_slices_move_no_data_through_loops_and_calls(body, monkeypatch):
+    monkeypatch.setenv("DPC_VERSION", "flat")
+    source = f"""
+    def halve (xs: []i64) : i64 = if length xs == 1 then xs[0] else halve xs[length xs / 2:]
+    def main (xs: []i64) = {body}
+    """
+    main, xs = dpc.compile(source, "cpu").main, np.arange(1_000_000)
+    assert main(xs) == xs[-1]
+    assert peak_bytes(main, xs) < xs.nbytes / 10

@@ -48,8 +48,10 @@ def test_offsets_that_start_above_zero(backend):
     assert compiled(PER_ROW, backend).scans(rows).tolist() == [[2], [], [3, 7]]
 
 
-@pytest.mark.parametrize("shape", [(0, 3, 2), (3, 0, 2), (3, 2, 0), (700, 2, 3)])
+@pytest.mark.parametrize("shape", [(0, 3, 2), (3, 0, 2), (3, 2, 0), (70000, 2, 3)])
 def test_regular_shapes(backend, shape):
+    if backend == "interp":
+        shape = (min(shape[0], 700), *shape[1:])  # It has no grid to overflow, and is slow.
     source = "def main (a: [][][]i32) = (map (map i32.sum) a, map transpose a)"
     array = np.arange(np.prod(shape), dtype=np.int32).reshape(shape)
     sums, transposed = compiled(source, backend).main(array)
@@ -185,3 +187,20 @@ def test_a_size_that_would_wrap_is_an_error(backend, code):
         pytest.skip("the interpreter builds rows one by one, so no size wraps")
     with pytest.raises(dpc.RunError, match=r"out of memory|too many"):
         compiled(f"def main (n: i64) = {code}", backend).main(2**62)
+
+
+def test_operators_over_arrays(backend):
+    source = """
+    def join (a: []i64) (b: []i64) : []i64 = a ++ b
+    def flip (a: [2]i64) (b: [2]i64) : [2]i64 = [b[0] + a[0], i64.max a[1] b[1]]
+    entry joined (rows: [][?]i64) : ([]i64, [][?]i64) = (reduce join [] rows, scan join [] rows)
+    entry grid (xs: []i64) =
+      reduce_by_index_2d (replicate 2 (replicate 3 [10, 0])) flip [0, 0]
+        (map (\\x -> (x / 3, x % 3)) xs) (map (\\x -> [1, x]) xs)
+    """
+    module, rows = compiled(source, backend), [[n] * (n % 3) for n in range(12)]
+    total, running = module.joined(rows)
+    assert running.tolist() == list(accumulate(rows))
+    assert total.tolist() == running.tolist()[-1]
+    expected = [[[10, 0], [12, 1], [10, 0]], [[10, 0], [10, 0], [11, 5]]]
+    assert module.grid([1, 5, 1, 6, -1]).tolist() == expected
