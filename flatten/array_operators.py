@@ -117,18 +117,21 @@ def _by_column(w: Writer, exp: core.Reduce | core.Scan, inner: Lambda) -> Atoms:
 
 def _hist_by_cell(w: Writer, exp: core.Hist, inner: Lambda) -> Atoms:
     neutral, width = exp.monoid.neutral, w.size(exp.dests[0], exp.depth)
-    shapes = [()] * exp.depth + [w.shape(dest, exp.depth) for dest in exp.dests]
-    writes = w.tabulate(exp.count, shapes, lambda i: w.inline(exp.element, [i]))
+    rows = [w.shape(dest, exp.depth) for dest in exp.dests]
+    shapes: list[RowShape] = [*[()] * (exp.depth + 1), *(row[1:] for row in rows)]
 
-    def cell(position: Var) -> Atoms:
-        i = w.op(Op.QUOT, position, width)
-        j = w.op(Op.SUB, position, w.op(Op.MUL, i, width))
-        return [*w.index(writes[: exp.depth], i), j, *w.index(writes[exp.depth :], i, j)]
+    def cells(i: Var) -> Atoms:
+        write = w.inline(exp.element, [i])
+        indices, values = write[: exp.depth], write[exp.depth :]
+        return w.tabulate(width, shapes, lambda j: [*indices, j, *w.index(values, j)])
+
+    grids = w.tabulate(exp.count, [(width, *shape) for shape in shapes], cells)
+    writes = [w.bind(core.Flatten(grid), [grid.type.row])[0] for grid in grids]
 
     def combined() -> Atoms:
         # All columns have one operator, and so one neutral element.
         monoid = Monoid(inner, tuple(w.index(neutral, i64(0))), exp.monoid.commutative)
-        count, element = w.op(Op.MUL, exp.count, width), w.code([INDEX], cell)
+        count, element = w.size(writes[0]), w.code([INDEX], lambda i: w.index(writes, i))
         hist = core.Hist(exp.dests, count, element, exp.depth + 1, monoid)
         return w.bind(hist, [dest.type for dest in exp.dests])
 

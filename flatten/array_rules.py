@@ -9,7 +9,7 @@ from dpc.flatten.delayed import Array, Value, as_array, as_terms, substitute, wi
 from dpc.flatten.frame import Frame
 from dpc.flatten.host import Filtered
 from dpc.flatten.launch import seg_check, seg_filter, seg_reduce, seg_scan
-from dpc.flatten.levels import Cut, Nested, RegularCut, Root
+from dpc.flatten.levels import Cut, Nested, RegularCut, Root, product_fits
 from dpc.flatten.monoids import Invariant, Operator
 from dpc.flatten.storage import collect
 from dpc.flatten.terms import Loop, Substitution, Term, assertions
@@ -107,17 +107,26 @@ def flatten_scan(frame: Frame, exp: core.Scan) -> list[Value]:
 def flatten_flatten(frame: Frame, exp: core.Flatten) -> Value:
     host, array = frame.host, frame.array(exp.array)
     if not exp.array.type.ragged[1]:
-        fits = delayed.product_fits(array.length, delayed.size(array, 1), host.span)
-        if frame.on_host:
-            host.place(fits)
-        if not frame.sequential and assertions(as_array(array.element).length.guards):
-            _cells(frame, array.length, lambda i: as_array(array[i]).length)
-        return delayed.guarded(delayed.flatten_regular(array), [] if frame.on_host else [fits])
+        return _flatten_regular(frame, array)
     rows, cells = _cells(frame, array.length, lambda i: as_array(array[i]).length)
     joined = join(host, rows, cells)
     row = cells.cut.row_of(joined.lane)
     inner = as_array(array[row - rows.cut.start(frame.level.lane)])
     return collect([joined], inner[joined.lane - cells.cut.start(row)])
+
+
+def _flatten_regular(frame: Frame, array: Array) -> Value:
+    host, count, width = frame.host, array.length, delayed.size(array, 1)
+    if not frame.sequential and assertions(as_array(array.element).length.guards):
+        _cells(frame, count, lambda i: as_array(array[i]).length)
+    message: list[str | Term] = [count, " rows of ", width, " elements are too many"]
+    fits = host.terms.assertion(product_fits(count, width).after(frame.pins), message, host.span)
+    if not frame.on_host:
+        return delayed.guarded(delayed.flatten_regular(array), [fits])
+    host.place(fits)
+    total = (count * width).bare
+    host.products[total, width.bare] = RegularCut(count.bare, width.bare, total)
+    return delayed.flatten_regular(array)
 
 
 def flatten_segments(frame: Frame, exp: core.Segments) -> Value:

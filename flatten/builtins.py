@@ -6,18 +6,23 @@ sends lanes down two arms. The fourth, segiota, is never stored: it is `Nested.i
 
 from collections.abc import Sequence
 
-from dpc.flatten.delayed import product_fits
 from dpc.flatten.host import Host, buffer_var
 from dpc.flatten.launch import seg_map, seg_scan, seg_scatter
-from dpc.flatten.levels import ArmCut, Level, Nested, RaggedCut, RegularCut, Root, at_lane
+from dpc.flatten.levels import (
+    MOST_LANES,
+    ArmCut,
+    Level,
+    Nested,
+    RaggedCut,
+    RegularCut,
+    Root,
+    at_lane,
+)
 from dpc.flatten.monoids import Operator
 from dpc.flatten.segmented import Allocate
 from dpc.flatten.terms import Load, Term, assertions
 from dpc.lang.core import Var
 from dpc.lang.prims import TRUE, Prim
-
-# Sums of lengths stop here and do not wrap. No buffer that large can be allocated.
-MOST_LANES = 2**62 - 1
 
 
 def extend(host: Host, level: Level, count: Term) -> Nested:
@@ -26,12 +31,11 @@ def extend(host: Host, level: Level, count: Term) -> Nested:
     if isinstance(level, Root):
         for check in checks:
             host.place(check)
-        return Nested(level, RegularCut(level.total, length, length), index)
+        checks = []
     if not length.free:
-        width = length.max(0) if checks else length
-        host.place(product_fits(level.total, width, host.span))
-        total = level.total * width
-        return Nested(level, RegularCut(level.total, length, total), index, tuple(checks))
+        regular = RegularCut.of(level.total, length, isinstance(level, Root))
+        host.products[regular.total, length] = regular
+        return Nested(level, regular, index, tuple(checks))
     in_row = at_lane(level, host.terms.row)
     cut, hidden = _existing_cut(host, level, length)
     key = level.total, in_row(length)

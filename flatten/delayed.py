@@ -11,8 +11,6 @@ from dataclasses import dataclass
 
 from dpc.flatten.terms import Form, Load, Substitution, Term, assertions, reachable
 from dpc.lang.core import Type, Var
-from dpc.lang.errors import Span
-from dpc.lang.prims import Op
 
 
 @dataclass(frozen=True, slots=True)
@@ -178,9 +176,3 @@ def flatten_regular(array: Array) -> Array:
         return as_array(array[row])[index - row * width]
 
     return tabulate(array.length * width, element)
-
-
-def product_fits(rows: Term, width: Term, span: Span) -> Term:
-    """An assertion that the product of two sizes does not wrap."""
-    fits = rows.table.apply(Op.MUL_HI, rows, width).equals(0) & ~(rows * width < 0)
-    return rows.table.assertion(fits, [rows, " rows of ", width, " elements are too many"], span)

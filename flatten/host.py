@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from dpc.flatten.levels import Cut, Nested, RaggedCut, Root
+from dpc.flatten.levels import Cut, Nested, RaggedCut, RegularCut, Root
 from dpc.flatten.placement import Scope
 from dpc.flatten.segmented import Block, HostStmt
 from dpc.flatten.terms import Term, Terms
@@ -58,6 +58,7 @@ class Host(Scope):
         self.foreign: set[Var] = set()
         self.terms: Terms = outer.terms if outer else Terms()
         self.root = Root(self.terms)
+        self.products: dict[tuple[Term, Term], RegularCut] = {}  # By total and width.
         self.may_repeat = False  # Whether it is inside a loop or a procedure.
         self._enter(Draft(outer.draft.known.new_child() if outer else ChainMap(), ChainMap()))
 

@@ -127,22 +127,7 @@ def _cut_asked_about(host: Host, term: Term, total: Term) -> SpaceCut | None:
     if isinstance(term.head, Load):
         cut = host.cuts.get(term.head.buffer)
         return cut if cut and cut.owners is term.head.buffer and cut.total is total else None
-    if term.head is Op.QUOT and not (width := term.args[1]).free:
-        rows = _exact_quotient(total, width)
-        return RegularCut(rows, width, total) if rows else None
-    return None
-
-
-def _exact_quotient(total: Term, width: Term) -> Term | None:
-    """The row count, if the total is a count times the width."""
-    if total.head is Op.MUL and width in total.args:
-        return total.args[total.args[0] is width]
-    if isinstance(width.head, Const) and (divisor := int(width.head.value)) > 0:
-        summands, constant = total.summands()
-        if all(part % divisor == 0 for part in (*summands.values(), constant)):
-            parts = [(term, factor // divisor) for term, factor in summands.items()]
-            return total.table.sum(parts, constant // divisor)
-    return None
+    return host.products.get((total, term.args[1])) if term.head is Op.QUOT else None
 
 
 def _rows(host: Host, cut: SpaceCut | None) -> seg.Regular | seg.Ragged | None:

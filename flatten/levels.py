@@ -10,6 +10,14 @@ from dataclasses import dataclass, field
 
 from dpc.flatten.terms import Substitution, Term, Terms
 from dpc.lang.core import Var
+from dpc.lang.prims import Op
+
+# Counts of lanes stop here and do not wrap. No buffer that large can be allocated.
+MOST_LANES = 2**62 - 1
+
+
+def product_fits(rows: Term, width: Term) -> Term:
+    return rows.table.apply(Op.MUL_HI, rows, width).equals(0) & ~(rows * width < 0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +25,15 @@ class RegularCut:
     rows: Term
     width: Term
     total: Term
+
+    @staticmethod
+    def of(rows: Term, width: Term, on_host: bool) -> RegularCut:
+        """Off the host, a width is checked only by a kernel. Until then, a negative one is 0."""
+        terms = rows.table
+        if on_host:
+            return RegularCut(rows, width, width)
+        most = (width < 0).select(terms.number(0), terms.number(MOST_LANES))
+        return RegularCut(rows, width, product_fits(rows, width).select(rows * width, most))
 
     def start(self, row: Term) -> Term:
         return row * self.width

@@ -141,5 +141,5 @@ def unpack_dim(host: Host, level: Level, uneven: bool, variables: Iterator[Var])
     if uneven:
         cut = ragged_cut(host, level.total, next(variables), host.terms.atom(next(variables)))
         return Nested(level, cut, host.terms.binder())
-    width = host.terms.atom(next(variables))
-    return Nested(level, RegularCut(level.total, width, level.total * width), host.terms.binder())
+    regular = RegularCut.of(level.total, host.terms.atom(next(variables)), isinstance(level, Root))
+    return Nested(level, regular, host.terms.binder())

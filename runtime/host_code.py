@@ -202,6 +202,8 @@ class _Writer:
         if op in _WRAPPING and result.is_signed:
             half = 1 << (8 * result.size - 1)
             return f"({_WRAPPING[op].format(*args)} + {half}) % {2 * half} - {half}"
+        if op is Op.MUL_HI:
+            return f"{args[0]} * {args[1]} >> {8 * result.size}"
         if op is Op.NOT and result is Prim.BOOL:
             return f"not {args[0]}"
         stmt = op, result, tuple(arg.prim for arg in exp.args)

@@ -189,6 +189,13 @@ def test_a_size_that_would_wrap_is_an_error(backend, code):
         compiled(f"def main (n: i64) = {code}", backend).main(2**62)
 
 
+def test_an_array_that_is_only_indexed_may_be_of_any_size(backend):
+    if backend == "interp":
+        pytest.skip("the interpreter builds every array")
+    main = compiled("def main (k: i64) (cs: []i64) = map (\\c -> (iota k)[c]) cs", backend).main
+    assert main(2**62, [0, 5, 2]).tolist() == [0, 5, 2]
+
+
 def test_operators_over_arrays(backend):
     source = """
     def join (a: []i64) (b: []i64) : []i64 = a ++ b
