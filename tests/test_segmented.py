@@ -180,6 +180,12 @@ def test_a_class_out_of_range_is_an_error(backend, bad):
         main(3, [0, bad, 2])
 
 
+@pytest.mark.parametrize("element", ["(i32, i32)", "bool", "[2]i32"])
+def test_only_numbers_have_an_order(element):
+    with pytest.raises(dpc.CompileError, match="number"):
+        entry(f"entry main (xs: []{element}) = sort xs", "interp")
+
+
 TABLE = re.findall(r"^\| `(\w+)` \| `(.*?)` \| `(.*?)` \| `(.*?)` \|", DOCS.read_text(), re.M)
 
 

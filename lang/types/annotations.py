@@ -31,6 +31,8 @@ class Annotations(Inference, ABC):
                 declared.append(self.declare(name, Prim.I64))
             else:
                 var = TypeVar(self.level, name, True, lifted=param.kind is tree.ParamKind.LIFTED)
+                if self.in_library and name == "number":  # The language has no way to say this.
+                    var.prims = terms.NUMBERS
                 self.scope.members[Space.TYPE, name] = Constructor(name, (), var)
                 declared.append(var)
         return declared

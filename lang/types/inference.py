@@ -72,7 +72,7 @@ class Inference:
         for param in scheme.params:
             if isinstance(param, TypeVar):
                 var = instance[param] = self.fresh()
-                var.lifted, var.name = param.lifted, param.name
+                var.lifted, var.name, var.prims = param.lifted, param.name, param.prims
             else:
                 instance[param] = SizeVar(self.level)
         return instance, terms.substitute(scheme.type, instance)

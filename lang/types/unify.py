@@ -191,7 +191,8 @@ def _bind(var: TypeVar, type: Type, both: Callable[[Type, Type], None]) -> None:
         _merge(var, target, both)
         var.link = target
         return
-    if var.prims and target not in var.prims:
+    possible = target.prims if isinstance(target, TypeVar) else None
+    if var.prims and target not in var.prims and not (possible and possible <= var.prims):
         raise Mismatch
     if var.comparable:
         _require_comparable(type)
