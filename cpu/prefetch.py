@@ -11,7 +11,7 @@ from dpc.gpu.traverse import map_nested
 from dpc.gpu.uniformity import Spread, Uniformity
 from dpc.lang.prims import Op
 
-# In elements. On sparse products with rows of 4, distances from 32 to 128 did equally well.
+# In elements. On sparse products with rows of 4, this beat 32 and 128, and matched 256.
 _DISTANCE = 64
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dpc.cpu.prefetch import prefetch_gathers
+from dpc.cpu.staging import is_costly, split
 from dpc.cpu.target import Target
 from dpc.cpu.tiles import Chain, Tile, team_of
 from dpc.flatten import segmented as seg
@@ -15,9 +16,7 @@ from dpc.gpu.plan import run_passes
 from dpc.gpu.scalar_code import Place
 from dpc.gpu.sweep import each
 from dpc.gpu.warp import combiner
-from dpc.lang import core
-from dpc.lang.prims import LIBRARY_CALLS, Op, Prim
-from dpc.lang.traverse import walk
+from dpc.lang.prims import Prim
 
 PASSES = (prefetch_gathers,)
 
@@ -34,6 +33,7 @@ class Schedule:
     """`main` runs once for each tile. If there are several, `finish` then joins their results."""
 
     tile: int
+    may_grow: bool  # Whether a tile can as well be larger.
     main: Kernel
     finish: Kernel | None
 
@@ -53,6 +53,9 @@ def schedule(op: seg.SegOp, target: Target) -> Schedule:
     )
     lanes = _lanes([op], target) if _is_worth_vectors(op) else 1
     tile = Tile(Builder(type(action).__name__ if action else "SegMap", lanes, lanes), op)
+    if parts := split(op):
+        tile.stage(*parts, size)
+        action = parts[1].action
     match action:
         case None:
             tile.sweep.map()
@@ -68,9 +71,11 @@ def schedule(op: seg.SegOp, target: Target) -> Schedule:
         case seg.SegHist():
             _hist(tile, action)
             finish = _finish_hist(op, action)
-    return Schedule(
-        size, run_passes(tile.k.finish(), PASSES), finish and run_passes(finish, PASSES)
+    main, may_grow = (
+        run_passes(tile.k.finish(), PASSES),
+        isinstance(action, seg.SegRed) and not parts,
     )
+    return Schedule(size, may_grow, main, finish and run_passes(finish, PASSES))
 
 
 def per_lane(op: seg.PerLane, target: Target) -> Kernel:
@@ -105,8 +110,7 @@ def _is_worth_vectors(op: seg.SegOp) -> bool:
     in_order = isinstance(action, seg.SegRed) and not action.monoid.commutative
     if not in_order and not isinstance(action, seg.SegScatter | seg.SegHist):
         return True
-    ops = {stmt.exp.op for stmt in walk(op.per_element) if isinstance(stmt.exp, core.Apply)}
-    return seg.has_loops(op.per_element) or not ops.isdisjoint({Op.SQRT, *LIBRARY_CALLS})
+    return is_costly(op)
 
 
 def _partials(k: Builder, action: seg.SegRed) -> tuple[Memory, list[Memory]]:

@@ -11,6 +11,7 @@ from dpc.flatten.segmented import Ragged, Regular, SegOp
 from dpc.gpu.builder import Builder, Cell, Cells, Val
 from dpc.gpu.kernel import Coordinate, Pause
 from dpc.gpu.operation import Operation
+from dpc.gpu.scalar_code import Place
 from dpc.gpu.sweep import Stretch, Sweep
 from dpc.gpu.team import Team, VectorTeam
 from dpc.lang.prims import Prim
@@ -34,6 +35,17 @@ class Tile:
         self.stretch = Stretch(first_row, open_row, first - first_row, last - open_row)
         self.sweep = Sweep(self.team, self.operation, self.stretch)
         self.is_last = open_row.equals(rows)
+
+    def stage(self, elements: SegOp, rows: SegOp, size: int) -> None:
+        """Computes the elements onto the stack, and leaves only their rows to be swept."""
+        k, code, stretch, zero = self.k, self.operation.code, self.stretch, self.k.const(0)
+        for save in elements.saves:
+            if save.output not in code.places:
+                stack = k.shared("stage", save.value.prim, size)
+                code.places[save.output] = Place(stack, zero - stretch.start)
+        whole = Stretch(zero, zero, stretch.start, stretch.stop)
+        Sweep(self.team, Operation(k, elements, code), whole).map()
+        self.sweep = Sweep(self.team, Operation(k, rows, code), stretch)
 
     def _rows_ended(self, items: Val, fewest: Val, most: Val) -> Val:
         """The number of row ends among the first so many items."""

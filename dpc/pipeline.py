@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from dpc.flatten import checker as segmented_checker
 from dpc.flatten import printer as segmented_printer
 from dpc.flatten.array_operators import lower_array_operators
-from dpc.flatten.flatten import flatten
+from dpc.flatten.flatten import Sharing, flatten
 from dpc.flatten.fuse import fuse
 from dpc.flatten.prune import prune
 from dpc.flatten.segmented import HostProgram, Version, operations
@@ -25,6 +25,7 @@ from dpc.lang.recursion import recursion_limit
 from dpc.runtime.executable import Executable
 from dpc.runtime.host_code import host_code
 from dpc.runtime.select import get_backend
+from dpc.runtime.sharing import specialised
 
 IR = TypeVar("IR")
 
@@ -44,13 +45,9 @@ def simplified(program: core.Program) -> core.Program:
 
 
 @recursion_limit(_FRAMES)
-def segmented(program: core.Program) -> HostProgram:
-    return _run(
-        SEGMENTED_PASSES,
-        flatten(simplified(program), _forced_teams()),
-        "flatten",
-        segmented_checker.check,
-    )
+def segmented(program: core.Program, sharing: Sharing = ()) -> HostProgram:
+    flat = flatten(simplified(program), _forced_teams(), sharing)
+    return _run(SEGMENTED_PASSES, flat, "flatten", segmented_checker.check)
 
 
 def _forced_teams() -> tuple[Version, ...] | None:
@@ -68,7 +65,8 @@ def compile_entry(
         from dpc.lang.interpreter import interpret
 
         return partial(interpret, _run((), program, "elaborate", checker.check))
-    return Executable(segmented(program), get_backend(backend))
+    device = get_backend(backend)
+    return specialised(program.signature, lambda s: Executable(segmented(program, s), device))
 
 
 def dump(program: core.Program, stage: str) -> str:

@@ -29,15 +29,19 @@ from dpc.flatten.versions import with_versions
 from dpc.lang import core
 from dpc.lang.core import Stmt, Var, type_of
 from dpc.lang.prims import Const
-from dpc.lang.signature import Parameter, leaves
+from dpc.lang.signature import Signature, leaves
 from dpc.lang.traverse import used_by
 
+# Leaves of the arguments, each with an earlier one and the number of outer dimensions they share.
+Sharing = tuple[tuple[int, int, int], ...]
 
-def flatten(program: core.Program, forced: Teams | None = None) -> HostProgram:
+
+def flatten(
+    program: core.Program, forced: Teams | None = None, sharing: Sharing = ()
+) -> HostProgram:
     """Given `forced` teams, every nest has those versions and no other that it could choose."""
     unit, host = Unit(_rule, program.functions, {}, forced), Host(program.signature.span)
-    params: list[Var] = []
-    args = [arg for param in program.signature.params for arg in _argument(host, param, params)]
+    params, args = _arguments(host, program.signature, sharing)
     values = Frame(unit, host, host.root, ChainMap()).call(program.main, args)
     forms = [Form.general(host.root, type_of(atom)) for atom in program.main.body.results]
     results = tuple(pack(host, host.root, values, forms))
@@ -45,21 +49,29 @@ def flatten(program: core.Program, forced: Teams | None = None) -> HostProgram:
     return HostProgram(program.signature, main, {n: p for n, p in unit.procedures.items() if p})
 
 
-def _argument(host: Host, parameter: Parameter, params: list[Var]) -> list[Value]:
-    """The leaves of an argument. Those that share a dimension take it from the first of them."""
-    shared: dict[tuple[str, ...], Level] = {}
+def _arguments(host: Host, signature: Signature, sharing: Sharing) -> tuple[list[Var], list[Value]]:
+    """Leaves that share a dimension take it from the first of them."""
+    params: list[Var] = []
     values: list[Value] = []
-    for prim, axes in leaves(parameter.type):
-        type = core.Type(prim, tuple(axis.ragged for axis in axes))
-        variables = packed_variables(host.root, [Form.general(host.root, type)])
-        params += variables
-        level: Level = host.root
-        rest = iter(variables)
-        for axis in axes:
-            level = shared.setdefault(axis.path, unpack_dim(host, level, axis.ragged, rest))
-        last = variables[-1]
-        values.append(Stored(last, level, type.rank).value if axes else host.terms.atom(last))
-    return values
+    levels: list[list[Level]] = []
+    shared: dict[tuple[int, tuple[str, ...]], Level] = {}
+    twins = {(leaf, depth): earlier for leaf, earlier, depth in sharing}
+    for number, parameter in enumerate(signature.params):
+        for prim, axes in leaves(parameter.type):
+            type = core.Type(prim, tuple(axis.ragged for axis in axes))
+            variables = packed_variables(host.root, [Form.general(host.root, type)])
+            own: list[Level] = [host.root]
+            rest = iter(variables)
+            for axis in axes:
+                level = unpack_dim(host, own[-1], axis.ragged, rest)
+                twin = twins.get((len(values), len(own)))
+                first = shared.setdefault((number, axis.path), level)
+                own.append(first if twin is None else levels[twin][len(own)])
+            data = next(rest)
+            values.append(Stored(data, own[-1], type.rank).value if axes else host.terms.atom(data))
+            params += variables
+            levels.append(own)
+    return params, values
 
 
 def _rule(frame: Frame, stmt: Stmt) -> Sequence[Value]:

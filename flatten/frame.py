@@ -20,7 +20,7 @@ from dpc.flatten.delayed import (
 from dpc.flatten.host import Host
 from dpc.flatten.levels import Level, Nested, Root, home
 from dpc.flatten.segmented import Procedure, Version
-from dpc.flatten.storage import is_costly, materialise
+from dpc.flatten.storage import is_costly, is_transposed, materialise
 from dpc.flatten.terms import Load, Term
 from dpc.flatten.usage import Usage, makes_calls, updated_by
 from dpc.lang import core
@@ -116,6 +116,9 @@ class Frame:
         value = self.values[var]
         if self.on_host and isinstance(value, Term) and value.loops:
             return True  # The host runs no loops of scalar code.
+        if is_transposed(value) and usage.is_used_under_map(var):
+            # Turning it once is cheaper than reading across its rows again and again.
+            return usage.is_shared(var) or home(self.level, free_binders(value)) is not self.level
         return usage.is_shared(var) and is_costly(self.host, value)
 
     def _store(self, variables: Sequence[Var], copy: bool = False) -> None:

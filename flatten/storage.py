@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dpc.flatten.builtins import extend
-from dpc.flatten.delayed import Array, Value, axes, regular_sizes, terms_of, with_shape
+from dpc.flatten.delayed import Array, Value, axes, innermost, regular_sizes, terms_of, with_shape
 from dpc.flatten.host import Host
 from dpc.flatten.launch import seg_check, seg_map
 from dpc.flatten.levels import Level, Nested, ancestry
@@ -56,6 +56,19 @@ def is_costly(host: Host, value: Value) -> bool:
     indices = {axis.index for axis in axes(value)}
     varying = [term for term in terms if not indices or not indices.isdisjoint(term.free)]
     return len(varying) > RECOMPUTED_NODES
+
+
+def is_transposed(value: Value) -> bool:
+    """Whether an array is laid out with its second last index varying fastest."""
+    dims, load = list(axes(value)), innermost(value).bare
+    if len(dims) < 2 or not isinstance(load.head, Load):
+        return False
+    summands, _ = load.args[0].bare.summands()
+    return (
+        summands.get(dims[-2].index) == 1
+        and dims[-1].index in load.free
+        and summands.get(dims[-1].index) != 1
+    )
 
 
 def open_up(host: Host, level: Level, values: Sequence[Value]) -> list[tuple[Level, Term]]:

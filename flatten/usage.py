@@ -25,6 +25,10 @@ class Usage:
     def is_used(self, var: Var) -> bool:
         return var in self._users or var in self._body.results
 
+    def is_used_under_map(self, var: Var) -> bool:
+        users = [self._body.stmts[number].exp for number in self._users.get(var, ())]
+        return any(isinstance(exp, core.Parallel) for exp in users)
+
     def is_shared(self, var: Var) -> bool:
         """Whether leaving a variable delayed might compute it, or an element of it, repeatedly."""
         users = [self._body.stmts[number] for number in self._users.get(var, ())]

@@ -142,7 +142,7 @@ class _Launcher:
     def __call__(self, *args: Scalar | Buffer) -> None:
         op, backend, tile = self._op, self._backend, self._schedule.tile
         items = self._size(op.space.total, args) + self._size(op.space.row_count, args)
-        if isinstance(op.action, seg.SegRed):
+        if self._schedule.may_grow:
             # The scratch stays small, and so does the serial finish, however long the work is.
             tile = max(tile, -(-items // _MOST_PARTIALS))
         tiles = max(1, -(-items // tile))

@@ -118,3 +118,30 @@ def test_other_processors_get_vector_code(target, register):
         kernels = [kernel for op in ops for kernel in schedule.kernels(op, target)]
         code = "".join(assembly(vectorise(kernel), target) for kernel in kernels)
         assert register in code or ".2d" in code
+
+
+@pytest.mark.parametrize("shape", ["short", "giant"])
+@pytest.mark.parametrize("shared", [False, True])
+def test_gathers_by_row(shape, shared):
+    source = """
+    def main (cols: [][?]i32) (vals: [][?]i64) (x: []i64) =
+      let products = map2 (map2 (\\c v -> v * x[c])) cols vals
+      in (map i64.sum products, map (scan (+) 0) products)
+    """
+    lengths, random = tile_shapes()[shape], np.random.default_rng(4)
+    offsets = np.concatenate([[0], np.cumsum(lengths)])
+    cols, vals, x = random.integers(0, 50, (3, offsets[-1]))
+    columns, weights = dpc.Ragged(offsets, cols), dpc.Ragged(offsets, vals)
+    if not shared:
+        weights = dpc.Ragged._trusting(offsets.copy(), len(vals), vals)
+    main, running = (
+        dpc.compile(source, "cpu").main,
+        np.concatenate([[0], np.cumsum(vals * x[cols])]),
+    )
+    sums, scans = main(columns, weights, x)
+    np.testing.assert_array_equal(sums, np.diff(running[offsets]))
+    np.testing.assert_array_equal(
+        scans.values, running[1:] - np.repeat(running[offsets[:-1]], lengths)
+    )
+    with pytest.raises(dpc.RunError, match="index 49 is out of bounds"):
+        main(columns, weights, x[:49])

@@ -172,3 +172,10 @@ def test_slices_move_no_data_through_loops_and_calls(body, monkeypatch):
     main, xs = dpc.compile(source, "cpu").main, np.arange(1_000_000)
     assert main(xs) == xs[-1]
     assert peak_bytes(main, xs) < xs.nbytes / 10
+
+
+def test_columns_with_the_same_offsets_are_indexed_by_one_position():
+    program = core_of("def main (a: [][?]f32) (b: [][?]f32) = map2 (map2 (+)) a b")
+    (apart,), (together,) = (operations(pipeline.segmented(program, s)) for s in ((), ((1, 0, 2),)))
+    assert apart.space.rows and apart.per_row
+    assert not together.space.rows and not together.per_row
