@@ -4,11 +4,11 @@ The lanes' own sizes are known only inside the kernel. So a team is chosen by th
 largest input, and gives up at a lane that is far above it: skewed work is for the flat version.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from dpc.flatten import segmented as seg
 from dpc.gpu.builder import Builder
@@ -17,8 +17,10 @@ from dpc.gpu.lane_program import LaneProgram, arena_prims, scratch_buffers
 from dpc.gpu.plan import LANES, Argument, Device, Routine, ceiling
 from dpc.gpu.team import BlockTeam, Team
 from dpc.lang.core import Atom, Var
+from dpc.lang.errors import RunError
 from dpc.lang.prims import Const, Prim
 
+Storage = TypeVar("Storage")
 Version = seg.Version
 _THREADS = {Version.THREAD: 1, Version.WARP: LANES, Version.BLOCK: 256}
 # A team takes at most this many steps over one operation, as one launch costs about that much.
@@ -88,6 +90,13 @@ class Sizing:
         # A slot may be given up for ones of twice its size, and those add up to twice again.
         return limit, limit + sizes.room, 4 * (self._slots * limit + sizes.room)
 
+    def arenas(self, allocate: Callable[[Prim, int], Storage], count: int) -> list[Storage] | None:
+        """None if there is not enough memory, as the flat version may need less."""
+        try:
+            return [allocate(prim, count) for prim in self.prims]
+        except RunError:
+            return None
+
 
 def _totals(block: seg.Block) -> list[Atom]:
     return [stmt.space.total for stmt in seg.walk(block) if isinstance(stmt, seg.SegOp)]
@@ -110,7 +119,10 @@ class LanePlan:
         arena_bytes = limits[2] * sum(prim.size for prim in sizing.prims)
         resident = device.multiprocessors * _THREADS_PER_MULTIPROCESSOR // _THREADS[version]
         teams = max(1, min(sizes.lanes, resident, _ARENA_BYTES // max(1, arena_bytes)))
-        arenas = [device.allocate(prim, teams * limits[2]) for prim in sizing.prims]
+        if sizing.prims:
+            device.synchronize()  # An earlier failure must not pass for a lack of memory.
+        if (arenas := sizing.arenas(device.allocate, teams * limits[2])) is None:
+            return False
         blocks = ceiling(teams, LANES) if version is Version.THREAD else teams
         self.routines[version].launch(device, blocks, *args, *limits, *arenas, teams)
         try:

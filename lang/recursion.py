@@ -5,15 +5,21 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_lock = threading.RLock()  # The limit belongs to all threads.
+# The limit belongs to all threads, so it is the highest that any of them is asking for.
+_lock = threading.Lock()
+_requests: list[int] = []  # The user's own limit first, while there are any.
 
 
 @contextmanager
 def recursion_limit(frames: int) -> Iterator[None]:
     with _lock:
-        previous = sys.getrecursionlimit()
-        sys.setrecursionlimit(max(previous, frames))
-        try:
-            yield
-        finally:
-            sys.setrecursionlimit(previous)
+        _requests.extend([frames] if _requests else [sys.getrecursionlimit(), frames])
+        sys.setrecursionlimit(max(_requests))
+    try:
+        yield
+    finally:
+        with _lock:
+            del _requests[_requests.index(frames, 1)]
+            sys.setrecursionlimit(max(_requests))
+            if len(_requests) == 1:
+                _requests.clear()

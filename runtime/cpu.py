@@ -190,8 +190,9 @@ class _LaneLauncher:
         if limits is None:
             return False
         teams = min(sizes.lanes, backend.threads)
+        if (arenas := self._sizing.arenas(backend.allocate, teams * limits[2])) is None:
+            return False
         try:
-            arenas = [backend.allocate(prim, teams * limits[2]) for prim in self._sizing.prims]
             self._kernel(teams, *args, *limits, *arenas, backend.failure_address)
         except GaveUp:
             return False
