@@ -104,6 +104,10 @@ class _VectorEmitter(Emitter):
             case ir.If(condition, then, otherwise) if not uniform(condition):
                 self._arm(self._vector(condition), then)
                 self._arm(self._negated(self._vector(condition)), otherwise)
+            case ir.If(condition, then, ()):
+                # A schedule's one-armed branches guard its work, so they are usually taken.
+                with self.f.when(self._expected(self.scalar(condition), True)):
+                    self.code(then)
             case ir.Loop(_, condition) if not uniform(condition):
                 self._divergent_loop(stmt)
             case _:
@@ -282,6 +286,9 @@ class _VectorEmitter(Emitter):
     def _any(self, flags: Typed) -> Typed:
         return self.f.let("i1", f"icmp ne {self._bits(flags)}, 0")
 
+    def _expected(self, flag: Typed, usual: bool) -> Typed:
+        return self.f.call("i1", "llvm.expect.i1", flag, constant(Const(usual, Prim.BOOL)))
+
     @contextmanager
     def _masked(self, mask: Typed) -> Iterator[None]:
         outer, self._mask = self._mask, mask
@@ -321,8 +328,7 @@ class _VectorEmitter(Emitter):
     def _require(self, stmt: ir.Require) -> None:
         f = self.f
         failing = f.binary("and", self._running(), self._negated(self._vector(stmt.condition)))
-        unlikely = f.call("i1", "llvm.expect.i1", self._any(failing), Typed("i1", "false"))
-        with f.when(unlikely):
+        with f.when(self._expected(self._any(failing), False)):
             bits = self._bits(failing)
             lane = f.call(bits.type, f"llvm.cttz.{bits.type}", bits, Typed("i1", "false"))
             shown = [
