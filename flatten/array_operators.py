@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 
 from dpc.flatten.core_writer import INDEX, Atoms, Writer
-from dpc.flatten.usage import needs_kernels
+from dpc.flatten.traits import needs_kernels
 from dpc.lang import core
 from dpc.lang.core import Atom, Body, Lambda, Monoid, RowShape, Stmt, Type, Var, type_of
 from dpc.lang.prims import TRUE, Op, Prim, i64

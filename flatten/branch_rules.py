@@ -20,7 +20,7 @@ from dpc.flatten.packing import Form, pack, packed_variables, settle, unpack
 from dpc.flatten.segmented import Branch
 from dpc.flatten.storage import materialise
 from dpc.flatten.terms import Substitution, Term, assertions
-from dpc.flatten.usage import gives_views, has_parallelism, is_scalar_code, makes_calls
+from dpc.flatten.traits import gives_views, has_parallelism, is_scalar_code, makes_calls
 from dpc.lang import core
 from dpc.lang.prims import Const
 

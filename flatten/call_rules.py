@@ -15,7 +15,7 @@ from dpc.flatten.levels import Level, Root
 from dpc.flatten.packing import Form, pack, packed_variables, unpack
 from dpc.flatten.placement import scalar_var
 from dpc.flatten.segmented import Branch, Invoke, Procedure
-from dpc.flatten.usage import has_updates
+from dpc.flatten.traits import has_updates
 from dpc.lang import core
 from dpc.lang.core import Atom, Var
 from dpc.lang.prims import Const, Prim, i64

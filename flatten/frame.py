@@ -22,7 +22,8 @@ from dpc.flatten.levels import Level, Nested, Root, home
 from dpc.flatten.segmented import Procedure, Version
 from dpc.flatten.storage import is_costly, is_transposed, materialise
 from dpc.flatten.terms import Load, Term
-from dpc.flatten.usage import Usage, makes_calls, updated_by
+from dpc.flatten.traits import makes_calls, updated_by
+from dpc.flatten.usage import Usage
 from dpc.lang import core
 from dpc.lang.core import Atom, Body, Lambda, Stmt, Var
 from dpc.lang.traverse import free_in, nested

@@ -31,7 +31,7 @@ from dpc.flatten.retirement import Retired
 from dpc.flatten.segmented import Repeat
 from dpc.flatten.storage import open_up
 from dpc.flatten.terms import Loop, Term
-from dpc.flatten.usage import gives_views, is_scalar_code
+from dpc.flatten.traits import gives_views, is_scalar_code
 from dpc.flatten.versions import with_versions
 from dpc.lang import core
 from dpc.lang.core import Type, type_of
@@ -69,11 +69,8 @@ def flatten_loop(frame: Frame, stmt: core.Stmt, exp: core.For | core.While) -> S
 
 
 def _loop_on_host(frame: Frame, exp: core.For | core.While) -> Sequence[Value]:
-    initial, kinds = (
-        frame.all(exp.initial),
-        zip(map(type_of, exp.initial), gives_views(exp), strict=True),
-    )
-    general = [Form.general(frame.level, type, is_view) for type, is_view in kinds]
+    initial, kinds = frame.all(exp.initial), zip(exp.initial, gives_views(exp), strict=True)
+    general = [Form.general(frame.level, type_of(atom), is_view) for atom, is_view in kinds]
     if isinstance(exp, core.While):
         if isinstance(frame.level, Root):
             return _while_all(frame, initial, general, lambda at, state: at.call(exp.step, state))
@@ -94,11 +91,8 @@ def _loop_on_host(frame: Frame, exp: core.For | core.While) -> Sequence[Value]:
         index = as_term(state[1])
         return [index + 1 < at.term(exp.count), index + 1, *at.call(exp.step, state[1:])]
 
-    general = [
-        *(Form.general(frame.level, Type(prim)) for prim in (Prim.BOOL, count.prim)),
-        *general,
-    ]
-    return _while_each(frame, exp, [zero < count, zero, *initial], general, step)[2:]
+    own = [Form.general(frame.level, Type(prim)) for prim in (Prim.BOOL, count.prim)]
+    return _while_each(frame, exp, [zero < count, zero, *initial], own + general, step)[2:]
 
 
 def _loop_in_lane(frame: Frame, exp: core.For | core.While) -> list[Term]:

@@ -6,7 +6,7 @@ need the call's result is done first, so that only its result is held and not it
 
 from dataclasses import replace
 
-from dpc.flatten.usage import makes_calls, updated_by
+from dpc.flatten.traits import makes_calls, updated_by
 from dpc.lang import core
 from dpc.lang.core import Body, Lambda, Stmt, Var
 from dpc.lang.traverse import rebuild, transform, used_by

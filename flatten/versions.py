@@ -26,7 +26,7 @@ from dpc.flatten.levels import ancestry, at_lane
 from dpc.flatten.placement import scalar_var
 from dpc.flatten.storage import Stored, open_up, store
 from dpc.flatten.terms import Term, assertions, reachable
-from dpc.flatten.usage import has_parallelism, makes_calls
+from dpc.flatten.traits import has_parallelism, makes_calls
 from dpc.lang import core
 from dpc.lang.core import Stmt, Var
 from dpc.lang.prims import TRUE, Prim
@@ -89,14 +89,11 @@ def with_versions(
     ]
     lane, done = scalar_var(Prim.I64, "lane"), scalar_var(Prim.BOOL, "done")
     outputs = tuple(layout.buffer for layout in layouts)
-    count, extra, *sizes = host.atoms(
-        [level.total, room or host.root.lane, *(layout.level.total for layout in layouts)]
-    )
+    count, extra = host.atoms([level.total, room or host.terms.number(0)])
+    sizes = host.atoms([layout.level.total for layout in layouts])
     body = _lane_body(frame, used, compute, lane, layouts)
     host.emit(
-        seg.PerLane(
-            done, outputs, tuple(sizes), count, lane, body, teams, insists, extra, host.span
-        )
+        seg.PerLane(done, outputs, sizes, count, lane, body, teams, insists, extra, stmt.span)
     )
     targets = tuple(map(replace, outputs))
     host.emit(seg.Branch(targets, done, seg.Block((), outputs), flat.block(flat_results)))

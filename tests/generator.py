@@ -17,6 +17,8 @@ def twist (p: [2]i64) (q: [2]i64) : [2]i64 = [p[0] * q[0], p[1] * q[0] + q[1]]
 
 def swap (p: [2]i64) (q: [2]i64) : [2]i64 = [q[0] + p[0], q[1] ^ p[1]]
 
+def measure [n] [m] (grid: [n][m]i64) = 10 * n + m + i64.sum (map i64.product (transpose grid))
+
 def halves (xs: []i64) (shared: []i64) : []i64 =
   if length xs < 2 then map (+ i64.sum shared) xs
   else let parts = map (\part -> halves part shared) [xs[:length xs / 2], xs[length xs / 2:]]
@@ -48,6 +50,8 @@ SCALAR = [
     "(reduce compose (1, 0) (map (\\$x -> ($x, {0 x:0})) {1})).1",
     "let $m = {0} % 5 + 2 in reduce (\\a b -> (a + b) % $m) 0 (map (% $m) {1})",
     "weigh {2} ({0} % 4)",
+    "measure (loop $x = tabulate_2d ({0} % 3) ({0} % 3) (+) for _i < {0} % 3 do transpose $x)",
+    "measure (if {0} % 2 == 0 then tabulate_2d ({0} % 3) 2 (*) else replicate ({0} % 2) {1})",
 ]
 VECTOR = [
     "iota ({0} % 6)",
@@ -60,6 +64,14 @@ VECTOR = [
     "reduce (\\(a: []i64) (b: []i64) -> a ++ b : []i64) [] {2}",
     "let $n = {0} % 4 in reduce (map2 (+)) (replicate $n 0) (map (\\$x -> tabulate $n (+ $x)) {1})",
     "halves {1} {1}",
+    "let $p = map (\\$x -> ({0 x:0}, {1 x:0})) {1}"
+    " in map (\\(a, b) -> a + i64.sum b) (filter (\\(a, _) -> a % 2 == 0) $p)",
+    "let $x = {1} let $p = map (\\$y -> ($y, {0 y:0})) $x"
+    " in map (uncurry (-)) (scatter (zip $x $x) (map (+ 1) (indices $x)) $p)",
+    "let $p = tabulate 4 (\\i -> (i - 1, i % 3))"
+    " in flatten (scatter_2d (tabulate_2d ({0} % 3) 2 (-)) $p (tabulate 4 (\\$i -> {0 i:0})))",
+    "let $x = {1} in if length $x < 2 then $x else $x with [0:2] = [{0}, $x[0]]",
+    "let ($a, $b) = partition (\\$x -> {0 x:0} % 2 == 0) {1} in $a ++ $b",
     "map (\\p -> p[1]) (scan twist [1, 0] (map (\\$x -> [$x, {0 x:0}]) {1}))",
     "let $x = {1} in flatten (hist swap [0, 0] ({0} % 6) $x (map (\\$y -> [$y, {0 y:0}]) $x))",
     "(loop $x: []i64 = {1} while length $x > 3 do $x[1:length $x - 1])",
