@@ -23,9 +23,9 @@ from dpc.lang.core import Atom
 from dpc.lang.errors import RunError
 from dpc.lang.prims import Const, Prim, Scalar
 from dpc.runtime.backend import Backend, Buffer, Launcher
+from dpc.runtime.cpu_pool import CACHE_LINE, Pool
 from dpc.runtime.threads import ThreadPool, thread_count
 
-_CACHE_LINE = 64
 _MOST_PARTIALS = 1024
 _PRIMS = {prim.dtype: prim for prim in Prim}
 _BLOCK = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)
@@ -37,6 +37,7 @@ class CpuBackend(Backend):
     def __init__(self, target: Target | None = None) -> None:
         self.target = target or host_target()
         self.threads = thread_count()
+        self.memory = Pool()
         self.failure = np.zeros(FAILURE_WORDS, np.int64)
         self.failure_address: int = self.failure.ctypes.data
         self._start_afresh()
@@ -55,17 +56,11 @@ class CpuBackend(Backend):
         return self._lock
 
     def allocate(self, prim: Prim, count: int) -> Buffer:
-        size = count * prim.size
         try:
-            raw = np.empty(size + _CACHE_LINE, np.uint8)
+            array, address = self.memory.array(prim, count)
         except (MemoryError, ValueError):
             raise RunError(f"out of memory for {count} elements of {prim}") from None
-        # Aligned, no vector straddles two lines, and even an empty buffer has an element 0 to read.
-        address = ctypes.addressof(ctypes.c_char.from_buffer(raw))  # type: ignore[arg-type]
-        skip = -address % _CACHE_LINE
-        return Buffer(
-            self, prim, count, address + skip, np.ndarray(count, prim.dtype, raw, skip), True
-        )
+        return Buffer(self, prim, count, address, array, True)
 
     def upload(self, array: NDArray[Any]) -> Buffer:
         address = array.ctypes.data if array.size else self.failure_address
@@ -165,7 +160,7 @@ class _Launcher:
                 copies = min(backend.threads, tiles, items // (2 * bins + 1))
                 if copies <= 1:
                     return self._main(1, *args, items, 0, *args[-len(self._prims) :])
-                stride = bins + _CACHE_LINE
+                stride = bins + CACHE_LINE
                 scratch = [backend.allocate(prim, copies * stride) for prim in self._prims]
                 self._main(copies, *args, -(-items // copies), stride, *scratch)
                 self._finish(min(copies, bins // tile + 1), *args, copies, stride, *scratch)

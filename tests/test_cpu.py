@@ -82,6 +82,16 @@ def test_rows_that_cross_tiles(module, shape):
     equal(totals, np.array(expected)[offsets[1:]] * (lengths > 0))
 
 
+def test_memory_is_reused_only_when_no_view_of_a_result_is_left():
+    main = dpc.compile("def main (n: i64) (x: i64) = replicate n x", "cpu").main
+    view = main(10**6, 1)[5:].reshape(5, -1)
+    address = view.ctypes.data - 5 * 8
+    other = main(10**6, 2)
+    assert (view == 1).all() and (other == 2).all()
+    del view
+    assert main(10**6, 3).ctypes.data == address
+
+
 def test_float_results_repeat_to_the_bit():
     source = """
     def main (xs: []f32) =

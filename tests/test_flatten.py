@@ -74,6 +74,7 @@ def test_kernels(params, body, expected):
 def peak_bytes(entry, *args):
     """The most memory that a warm call on the CPU holds at once."""
     entry(*args)
+    get_backend("cpu").memory.release()
     tracemalloc.start()
     entry(*args)
     _, peak = tracemalloc.get_traced_memory()

@@ -1,0 +1,63 @@
+"""Keeps large blocks of host memory for reuse, since the system clears each new page."""
+
+import ctypes
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dpc.lang.prims import Prim
+from dpc.runtime.pool import Lease, block_size
+
+CACHE_LINE = 64
+_SMALLEST_POOLED = 1 << 20  # Below this, malloc reuses memory by itself.
+_LARGEST_POOLED = 1 << 29
+
+Bytes = NDArray[np.uint8]
+
+
+class _ArrayLease(Lease[Bytes]):
+    """The base of an array, and so of all its views."""
+
+    __array_interface__: dict[str, Any]
+
+
+class Pool:
+    """It frees as much as it allocates, so it never holds more than was once in use together."""
+
+    def __init__(self) -> None:
+        self._free: dict[int, list[Bytes]] = defaultdict(list)
+
+    def array(self, prim: Prim, count: int) -> tuple[NDArray[Any], int]:
+        """Uninitialised elements and their address. Even an empty array can be read at 0."""
+        size = count * prim.size
+        if not _SMALLEST_POOLED <= size <= _LARGEST_POOLED:
+            self.release(size if size > _LARGEST_POOLED else 0)
+            block = _block(size)
+            address, skip = _aligned(block)
+            return np.ndarray(count, prim.dtype, block, skip), address
+        free = self._free[size := block_size(size)]
+        if not free:
+            self.release(size)
+        block = free.pop() if free else _block(size)
+        lease = _ArrayLease(block, _aligned(block)[0], free)
+        layout = {"shape": (count,), "typestr": prim.dtype.str, "version": 3}
+        lease.__array_interface__ = {"data": (lease.address, False), **layout}
+        return np.asarray(lease), lease.address
+
+    def release(self, size: float = float("inf")) -> None:
+        """Frees idle blocks of at least this many bytes together, or all of them."""
+        for free in self._free.values() if size else ():
+            while free and size > 0:
+                size -= len(free.pop())
+
+
+def _block(size: int) -> Bytes:
+    return np.empty(size + CACHE_LINE, np.uint8)
+
+
+def _aligned(block: Bytes) -> tuple[int, int]:
+    """The address and the offset of its first whole cache line, so that no vector straddles two."""
+    address = ctypes.addressof(ctypes.c_char.from_buffer(block))  # type: ignore[arg-type]
+    return address + -address % CACHE_LINE, -address % CACHE_LINE
