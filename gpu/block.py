@@ -5,6 +5,7 @@ then never given values of two rows.
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import reduce
 
 from dpc.flatten.segmented import has_checks
@@ -22,7 +23,12 @@ Head = Val | None
 Carry = Callable[[Values, Head], Values]
 
 
-def safe_combiner(k: Builder, operation: Operation, monoid: Monoid) -> Combiner:
+def safe_combiner(
+    k: Builder,
+    operation: Operation,
+    monoid: Monoid,
+    attempt: Callable[[], AbstractContextManager[None]] | None = None,
+) -> Combiner:
     """An operator that gives the neutral element where it fails, so that its thread goes on."""
     plain = combiner(operation, monoid)
     if not has_checks(monoid.operator.body.stmts):
@@ -30,7 +36,7 @@ def safe_combiner(k: Builder, operation: Operation, monoid: Monoid) -> Combiner:
 
     def combine(left: Values, right: Values) -> list[Val]:
         result = Cells(plain.neutral)
-        with k.attempt():
+        with (attempt or k.attempt)():
             result.set(plain.combine(left, right))
         return result.get()
 

@@ -8,14 +8,15 @@ all of each operation in the lane.
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 
 from dpc.flatten import segmented as seg
-from dpc.gpu.block import Values
+from dpc.gpu.block import Values, safe_combiner
 from dpc.gpu.builder import Builder, Cell, Cells, Val
 from dpc.gpu.operation import Element, Operation
 from dpc.gpu.scalar_code import Place
 from dpc.gpu.team import Team
-from dpc.gpu.warp import Combiner, combiner
+from dpc.gpu.warp import Combiner
 from dpc.lang.core import Monoid, Var
 from dpc.lang.prims import Prim
 
@@ -44,16 +45,9 @@ class Sweep:
         zero = team.k.const(0)
         self._stretch = stretch or Stretch(zero, operation.row_count, zero, operation.total)
 
-    def combiner(self, monoid: Monoid) -> Combiner:
-        plain = combiner(self._operation, monoid)
-
-        def combine(left: Values, right: Values) -> list[Val]:
-            result = Cells(plain.neutral)
-            with self._team.trying(monoid.operator.body.stmts):
-                result.set(plain.combine(left, right))
-            return result.get()
-
-        return Combiner(combine, plain.neutral, plain.commutative)
+    def _combiner(self, monoid: Monoid) -> Combiner:
+        trying = partial(self._team.trying, monoid.operator.body.stmts)
+        return safe_combiner(self._k, self._operation, monoid, trying)
 
     def map(self) -> None:
         with self._rows() as (_, start, stop):
@@ -61,7 +55,7 @@ class Sweep:
 
     def reduce(self, action: seg.SegRed) -> Values:
         """Stores the result of each row that ends. Gives that of the open row, or of all."""
-        team, monoid = self._team, self.combiner(action.monoid)
+        team, monoid = self._team, self._combiner(action.monoid)
         sums, left = Cells(monoid.neutral), Cells(monoid.neutral)
 
         def add(step: _Step) -> None:
@@ -85,7 +79,7 @@ class Sweep:
 
     def scan(self, action: seg.SegScan) -> Values:
         """Scans as if the stretch began a row. Gives the total of the open row, or of all."""
-        monoid = self.combiner(action.monoid)
+        monoid = self._combiner(action.monoid)
         carry = Cells(monoid.neutral)
 
         def scan(step: _Step) -> None:
@@ -127,7 +121,7 @@ class Sweep:
             self._steps(start, stop, lambda step: self._evaluate(step, act=write))
 
     def hist(self, action: seg.SegHist, bins: Sequence[Place]) -> None:
-        monoid = self.combiner(action.monoid)
+        monoid = self._combiner(action.monoid)
 
         def add(write: Values) -> None:
             index, *values = write

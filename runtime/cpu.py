@@ -19,6 +19,7 @@ from dpc.flatten import segmented as seg
 from dpc.gpu.emitter import FAILURE_WORDS
 from dpc.gpu.kernel import GaveUp, Kernel, Memory, measured
 from dpc.gpu.lane_plan import Sizing
+from dpc.gpu.plan import ceiling
 from dpc.lang.core import Atom
 from dpc.lang.errors import RunError
 from dpc.lang.prims import Const, Prim, Scalar
@@ -139,8 +140,8 @@ class _Launcher:
         items = self._size(op.space.total, args) + self._size(op.space.row_count, args)
         if self._schedule.may_grow:
             # The scratch stays small, and so does the serial finish, however long the work is.
-            tile = max(tile, -(-items // _MOST_PARTIALS))
-        tiles = max(1, -(-items // tile))
+            tile = max(tile, ceiling(items, _MOST_PARTIALS))
+        tiles = max(1, ceiling(items, tile))
         match op.action:
             case None | seg.SegScatter():
                 self._main(tiles, *args, tile)
@@ -162,7 +163,7 @@ class _Launcher:
                     return self._main(1, *args, items, 0, *args[-len(self._prims) :])
                 stride = bins + CACHE_LINE
                 scratch = [backend.allocate(prim, copies * stride) for prim in self._prims]
-                self._main(copies, *args, -(-items // copies), stride, *scratch)
+                self._main(copies, *args, ceiling(items, copies), stride, *scratch)
                 self._finish(min(copies, bins // tile + 1), *args, copies, stride, *scratch)
 
 
