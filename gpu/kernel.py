@@ -96,10 +96,13 @@ class Load:
 
 @dataclass(frozen=True, slots=True)
 class Store:
+    """A `streaming` store bypasses the caches. It is of a whole, aligned vector, on the CPU."""
+
     memory: Memory
     index: Operand
     value: Operand
     ordered: bool = False
+    streaming: bool = False
 
 
 @dataclass(frozen=True, slots=True)
