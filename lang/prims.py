@@ -14,27 +14,15 @@ import numpy as np
 Scalar = bool | int | float
 
 
-class Prim(Enum):
-    """A member's value is its name in NumPy."""
-
-    BOOL = "bool"
-    I8 = "int8"
-    I16 = "int16"
-    I32 = "int32"
-    I64 = "int64"
-    U8 = "uint8"
-    U16 = "uint16"
-    U32 = "uint32"
-    U64 = "uint64"
-    F32 = "float32"
-    F64 = "float64"
+class Primitive(Enum):
+    """A primitive type of the language. A member's value is its name in NumPy."""
 
     def __str__(self) -> str:
         return self.name.lower()
 
     @cached_property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(self.value)
+        return np.dtype(str(self.value))
 
     @cached_property
     def size(self) -> int:
@@ -52,6 +40,36 @@ class Prim(Enum):
     @cached_property
     def is_signed(self) -> bool:
         return self.dtype.kind == "i"
+
+    @cached_property
+    def stored_as(self) -> "Prim":
+        return self if isinstance(self, Prim) else Prim.U16
+
+
+class Prim(Primitive):
+    """The primitive types that the IRs have."""
+
+    BOOL = "bool"
+    I8 = "int8"
+    I16 = "int16"
+    I32 = "int32"
+    I64 = "int64"
+    U8 = "uint8"
+    U16 = "uint16"
+    U32 = "uint32"
+    U64 = "uint64"
+    F32 = "float32"
+    F64 = "float64"
+
+
+class Half(Primitive):
+    """The one that they lack. Elaboration turns it into its bits."""
+
+    F16 = "float16"
+
+
+PRIMITIVES: dict[str, Primitive] = {str(prim): prim for prim in (*Prim, *Half)}
+BY_DTYPE = {prim.dtype.name: prim for prim in PRIMITIVES.values()}
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 
 from dpc.lang.nested import offsets_of
 from dpc.lang.packed import Leaf, Packed, Rows
-from dpc.lang.prims import Prim
-from dpc.runtime.casting import Misfit, cast_array, cast_list, cast_scalar
+from dpc.lang.prims import Half, Prim, Primitive
+from dpc.lang.signature import SumOf
+from dpc.runtime import variants
+from dpc.runtime.casting import Misfit, cast_array, cast_list, cast_scalar, stored
 from dpc.runtime.device import DeviceArray, Storage, readable
 from dpc.runtime.layout import UNIT, Layout
 from dpc.runtime.ragged import Ragged
@@ -22,8 +24,11 @@ def to_leaves(value: Any, layout: Layout) -> list[Leaf[Storage]]:
     """Raises Misfit if the value does not have the layout's type."""
     if layout.rank:
         return [*_array(value, layout)]
-    if isinstance(layout.base, Prim):
-        return [cast_scalar(value, layout.base)]
+    if isinstance(layout.base, Primitive):
+        scalar = cast_scalar(value, layout.base)
+        return [int(np.float16(scalar).view(np.uint16)) if layout.base is Half.F16 else scalar]
+    if layout.is_sum:
+        value = variants.as_record(value, layout)
     leaves: list[Leaf[Storage]] = []
     for (name, column), field in zip(layout.columns.items(), _fields(value, layout), strict=True):
         try:
@@ -42,7 +47,7 @@ def _array(value: Any, layout: Layout) -> list[Packed[Storage]]:
         storage = offsets.buffer if isinstance(offsets, DeviceArray) else offsets
         return _from_offsets(Rows(storage, value._total), len(value), value.values, layout)
     if isinstance(value, DeviceArray):
-        if (value.buffer.prim, value.ndim) != (layout.stored_as, layout.rank):
+        if (value.prim, value.ndim) != (layout.stored_as, layout.rank):
             raise Misfit.expected(layout.type, value)
         return [Packed(_regular_dims(value.shape, layout), value.buffer)]
     if hasattr(value, "tocsr"):
@@ -51,7 +56,7 @@ def _array(value: Any, layout: Layout) -> list[Packed[Storage]]:
                 TypeError, f"expected {layout.type}, but a sparse matrix is rows of (column, value)"
             )
         return _array(_sparse_rows(value), layout)
-    if isinstance(value, tuple | Mapping) and layout.columns:
+    if isinstance(value, Mapping if layout.is_sum else tuple | Mapping) and layout.columns:
         return _from_columns(value, layout)
     if isinstance(value, list | tuple | range):
         return _from_rows(value, layout)
@@ -81,11 +86,12 @@ def _from_numpy(array: NDArray[Any], layout: Layout) -> list[Packed[Storage]]:
             raise Misfit(ValueError, "the array has masked elements")
         array = np.asarray(array)
     if array.ndim == layout.rank and layout.stored_as and not array.dtype.hasobject:
-        return [Packed(_regular_dims(array.shape, layout), cast_array(array, layout.stored_as))]
+        elements = stored(cast_array(array, layout.stored_as), layout.stored_as)
+        return [Packed(_regular_dims(array.shape, layout), elements)]
     if array.dtype.names and layout.columns:
         fields = {name: array[name] for name in array.dtype.names}
         return _from_columns(tuple(fields.values()) if layout.is_tuple else fields, layout)
-    if array.shape == (0,) or (array.ndim and array.dtype == object):
+    if array.shape == (0,) or (array.ndim and array.dtype.kind in ("OU" if layout.is_sum else "O")):
         return _from_rows(list(array), layout)
     raise Misfit.expected(layout.type, array)
 
@@ -139,8 +145,10 @@ def _from_rows(rows: Sequence[Any], layout: Layout) -> list[Packed[Storage]]:
         ]
         offsets = offsets_of([len(row) for row in rows])
         return _from_offsets(Rows(offsets, int(offsets[-1])), len(rows), _join(rows), layout)
-    if isinstance(layout.base, Prim):
-        return [Packed((len(rows),), cast_list(rows, layout.base))]
+    if isinstance(layout.base, Primitive):
+        return [Packed((len(rows),), stored(cast_list(rows, layout.base), layout.base))]
+    if layout.is_sum:
+        return _from_columns(variants.as_columns(rows, layout.row), layout)
     if layout.base == UNIT:
         flags = [False if isinstance(row, tuple) and not row else row for row in rows]
         return [Packed((len(rows),), cast_list(flags, Prim.BOOL))]
@@ -191,6 +199,8 @@ def _from_columns(value: Any, layout: Layout) -> list[Packed[Storage]]:
         except Misfit as misfit:
             misfit.name_field(name, layout.rank)
             raise
+    if isinstance(layout.base, SumOf):
+        variants.require_known_tags(readable(leaves[0].data), layout.base)
     return leaves
 
 

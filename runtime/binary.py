@@ -1,6 +1,7 @@
 """Futhark's binary value format, which holds one scalar or regular array at a time.
 
 Any other value is the sequence of its columns, where a Ragged is its offsets and then its values.
+One value of a sum type is its constructor's name, as bytes, and then its payload.
 """
 
 import math
@@ -11,18 +12,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dpc.lang.prims import Prim
+from dpc.lang.prims import PRIMITIVES
 from dpc.runtime.ragged import Ragged
 
 _VERSION = 2
 _HEADER = struct.Struct("<cBB4s")  # The letter b, the version, the rank and the type.
-_TAGS = {prim.dtype: f"{prim!s:>4}".encode() for prim in Prim}
+_TAGS = {prim.dtype: f"{name:>4}".encode() for name, prim in PRIMITIVES.items()}
 _DTYPES = {tag: dtype for dtype, tag in _TAGS.items()}
 
 
 def encode(value: Any) -> Iterator[bytes | memoryview]:
     if isinstance(value, Ragged):
         yield from encode((value.offsets, value.values))
+    elif isinstance(value, str):
+        yield from encode(np.frombuffer(value.encode(), np.uint8))
     elif isinstance(value, tuple | dict):
         for column in value.values() if isinstance(value, dict) else value:
             yield from encode(column)

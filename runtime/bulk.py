@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dpc.lang.prims import Prim
+from dpc.lang.prims import Primitive
 from dpc.runtime.ragged import Ragged
 
 _BLANKS = b" \t\r\n"
@@ -22,7 +22,7 @@ _MAY_PRECEDE[_CLOSE, [_CLOSE, _COMMA]] = True
 _MAY_PRECEDE[_NUMBER, [_CLOSE, _COMMA]] = True
 
 
-def read_array(data: bytes, start: int, rank: int, prim: Prim) -> tuple[Any, int] | None:
+def read_array(data: bytes, start: int, rank: int, prim: Primitive) -> tuple[Any, int] | None:
     """The array that opens at `start`, with ragged rows, and where it ends.
 
     None means that the text is not that plain: it may have comments, other notations or faults.
@@ -63,7 +63,7 @@ def read_array(data: bytes, start: int, rank: int, prim: Prim) -> tuple[Any, int
     return value, end
 
 
-def _numbers(text: bytes, prim: Prim) -> Any:
+def _numbers(text: bytes, prim: Primitive) -> Any:
     suffix = str(prim).encode()
     lines = text.translate(_TO_LINES).replace(suffix + b"\n", b"\n")
     if b"n" in lines:

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dpc.lang.prims import Prim, Scalar
+from dpc.lang.prims import PRIMITIVES, Prim, Primitive, Scalar
 
 _LIMITS = {
     prim: (int(np.iinfo(prim.dtype).min), int(np.iinfo(prim.dtype).max))
-    for prim in Prim
+    for prim in PRIMITIVES.values()
     if prim.is_integer
 }
-_F32_MAX = float(np.finfo(np.float32).max)
+_LARGEST = {prim: float(np.finfo(prim.dtype).max) for prim in PRIMITIVES.values() if prim.is_float}
 
 
 class Misfit(Exception):
@@ -54,12 +54,12 @@ def _describe(value: object) -> str:
     return f"a value of type {type(value).__name__}"
 
 
-def _kinds(prim: Prim) -> str:
+def _kinds(prim: Primitive) -> str:
     """The kinds of NumPy dtype that cast to a primitive."""
     return "fiu" if prim.is_float else "iu" if prim.is_integer else "b"
 
 
-def cast_scalar(value: Any, prim: Prim, *place: int) -> Scalar:
+def cast_scalar(value: Any, prim: Primitive, *place: int) -> Scalar:
     if isinstance(value, np.generic | np.ndarray):
         if value.ndim or value.dtype.kind not in _kinds(prim):
             raise Misfit.expected(prim, value, *place)
@@ -77,18 +77,18 @@ def cast_scalar(value: Any, prim: Prim, *place: int) -> Scalar:
             value = float(value)
         except OverflowError:
             raise _out_of_range(value, prim, *place) from None
-        if prim is Prim.F32 and _F32_MAX < abs(value) < math.inf:
+        if _LARGEST[prim] < abs(value) < math.inf:
             return float(cast_array(np.array(value), prim)[0])  # Overflows, but with no warning.
         return float(prim.dtype.type(value))
     raise Misfit.expected(prim, value, *place)
 
 
-def _out_of_range(value: int, prim: Prim, *place: int) -> Misfit:
+def _out_of_range(value: int, prim: Primitive, *place: int) -> Misfit:
     shown = value if value.bit_length() < 200 else f"an integer of {value.bit_length()} bits"
     return Misfit(ValueError, f"{shown} does not fit in {prim}", *place)
 
 
-def cast_list(items: Sequence[Any], prim: Prim) -> NDArray[Any]:
+def cast_list(items: Sequence[Any], prim: Primitive) -> NDArray[Any]:
     plain = {int, float} if prim.is_float else {int} if prim.is_integer else {bool}
     if set(map(type, items)) <= plain:
         try:
@@ -99,7 +99,7 @@ def cast_list(items: Sequence[Any], prim: Prim) -> NDArray[Any]:
     return np.array([cast_scalar(item, prim, at) for at, item in enumerate(items)], prim.dtype)
 
 
-def cast_array(array: NDArray[Any], prim: Prim) -> NDArray[Any]:
+def cast_array(array: NDArray[Any], prim: Primitive) -> NDArray[Any]:
     """The elements in row-major order, aligned and contiguous: a view if they already are."""
     if array.dtype == prim.dtype and array.flags.aligned:
         return array.ravel()
@@ -112,3 +112,8 @@ def cast_array(array: NDArray[Any], prim: Prim) -> NDArray[Any]:
             cast_scalar(array.flat[at], prim, *map(int, np.unravel_index(at, array.shape)))
     with np.errstate(over="ignore"):
         return array.astype(prim.dtype, order="C").ravel()
+
+
+def stored(array: NDArray[Any], prim: Primitive) -> NDArray[Any]:
+    """An array of a primitive as back ends take it."""
+    return array if isinstance(prim, Prim) else array.view(prim.stored_as.dtype)

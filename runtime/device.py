@@ -5,22 +5,24 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dpc.lang.prims import Primitive
 from dpc.runtime.backend import Buffer
 
 
 class DeviceArray:
     """An immutable regular array on a device. `dpc.to_host` reads it."""
 
-    __slots__ = ("__weakref__", "buffer", "shape")
+    __slots__ = ("__weakref__", "buffer", "prim", "shape")
 
-    def __init__(self, buffer: Buffer, shape: tuple[int, ...]) -> None:
+    def __init__(self, buffer: Buffer, shape: tuple[int, ...], prim: Primitive) -> None:
         buffer.writable = False  # From now on it is the caller's, which no update may change.
         self.buffer = buffer
         self.shape = shape
+        self.prim = prim  # That of the buffer, except for f16.
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self.buffer.prim.dtype
+        return self.prim.dtype
 
     @property
     def ndim(self) -> int:
@@ -33,7 +35,7 @@ class DeviceArray:
         return f"DeviceArray(shape={self.shape}, dtype={self.dtype}, on {self.buffer.backend.name})"
 
     def tolist(self) -> Any:
-        return readable(self.buffer).reshape(self.shape).tolist()
+        return readable(self.buffer).view(self.dtype).reshape(self.shape).tolist()
 
 
 Storage = NDArray[Any] | Buffer

@@ -7,13 +7,15 @@ import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from dpc.lang.errors import RunError, Source, Span
-from dpc.lang.prims import Prim
+from dpc.lang.prims import Primitive
+from dpc.runtime import variants
 from dpc.runtime.layout import UNIT, Layout
 from dpc.runtime.ragged import Ragged, to_lists
 
@@ -68,7 +70,7 @@ def _read_mtx(path: Path, layout: Layout) -> Any:
     format, field = scipy.io.mminfo(io.BytesIO(data))[3:5]
     _check_mtx_entries(path, data, format, field)
     matrix = scipy.io.mmread(io.BytesIO(data))
-    if isinstance(layout.base, Prim):
+    if isinstance(layout.base, Primitive):
         return matrix
     rows = scipy.sparse.csr_array(matrix)
     return rows.astype(np.int64) if field == "pattern" else rows  # Integers suit any number type.
@@ -94,11 +96,19 @@ def _check_mtx_entries(path: Path, data: bytes, format: str, field: str) -> None
 def _read_npz(path: Path, name: str | None, layout: Layout) -> Any:
     with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
         names = archive.files
-        if name is None and len(names) == 1 and not layout.columns:
+        if (
+            name is None
+            and len(names) == 1
+            and (not layout.columns or (names == ["result"] and layout.is_sum))
+        ):
             name = names[0]
 
         def gather(key: str, layout: Layout) -> Any:
             prefix = f"{key}." if key else ""
+            if layout.is_sum and not layout.rank and (key in names or f"{prefix}0" in names):
+                name = str(archive[key if key in names else f"{prefix}0"])
+                payload = layout.columns.get(name)
+                return (name, gather(f"{prefix}1", payload)) if payload else name
             if key in names:
                 return archive[key]
             if layout.rank > 1 and f"{prefix}offsets" in names:
@@ -118,7 +128,7 @@ def writer(path: Path, layout: Layout) -> Callable[[Any], None]:
     save = _SAVERS.get(path.suffix.lower())
     if save is None:
         raise RunError(f"cannot write {path}: its name must end in one of {', '.join(_SAVERS)}")
-    if save is _save_npy and (layout.has_offsets or not isinstance(layout.base, Prim)):
+    if save is _save_npy and (layout.has_offsets or not isinstance(layout.base, Primitive)):
         raise RunError(
             f"cannot write {path}: a .npy file holds one regular array, not {layout.type}",
             hint="write a .npz or .json file",
@@ -171,12 +181,18 @@ def _save_json(file: BinaryIO, value: Any, layout: Layout) -> None:
 
 def _plain(value: Any, layout: Layout) -> Any:
     """Lists, tuples, dicts and Python's scalars."""
-    if layout.rank:
-        return to_lists(value, layout.rank)
-    if isinstance(layout.base, Prim):
-        return value.item()
+    if layout.has_offsets:
+        elements = _plain(value.values, layout.row)
+        return [elements[start:end] for start, end in pairwise(value.offsets.tolist())]
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if layout.is_sum and not layout.rank:
+        name, payload = variants.parts(value, layout)
+        return [name, _plain(payload, layout.columns[name])] if name in layout.columns else name
     fields = [_plain(field, column) for field, column in layout.split(value)]
-    return fields if layout.is_tuple else dict(zip(layout.columns, fields, strict=True))
+    named = dict(zip(layout.columns, fields, strict=True))
+    record = tuple(fields) if layout.is_tuple else {**value, **named}
+    return to_lists(record, layout.rank) if layout.rank else record
 
 
 _SAVERS = {".npy": _save_npy, ".npz": _save_npz, ".json": _save_json}

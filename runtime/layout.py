@@ -1,7 +1,8 @@
 """How a value of each type is laid out for Python: by columns.
 
 A regular array of primitives is a NumPy array. An array of records is a record of arrays. An array
-with a ragged dimension is a `Ragged`, whose values are its rows joined end to end.
+with a ragged dimension is a `Ragged`, whose values are its rows joined end to end. Sum types
+have the columns of the records that store them.
 """
 
 from __future__ import annotations
@@ -9,8 +10,8 @@ from __future__ import annotations
 from functools import cached_property
 from typing import Any
 
-from dpc.lang.prims import Prim
-from dpc.lang.signature import ArrayOf, RecordOf, ValueType, leaves
+from dpc.lang.prims import Prim, Primitive
+from dpc.lang.signature import ArrayOf, RecordOf, SumOf, ValueType, leaves
 
 UNIT = RecordOf(())
 
@@ -24,9 +25,9 @@ class Layout:
         while isinstance(type, ArrayOf):
             self.ragged += (type.ragged,)
             type = type.element
-        self.base: Prim | RecordOf = type
+        self.base: Primitive | RecordOf | SumOf = type
         # An array of `()` is stored as bools, since it has no column to give it a length.
-        self.stored_as = type if isinstance(type, Prim) else None if type.fields else Prim.BOOL
+        self.stored_as = type if isinstance(type, Primitive) else None if type.fields else Prim.BOOL
         self.rank = len(self.ragged)
         self.has_offsets = any(self.ragged[1:])
         self.width = len(list(leaves(self.type)))  # The number of leaves.
@@ -40,16 +41,20 @@ class Layout:
     @cached_property
     def columns(self) -> dict[str, Layout]:
         """Each field of the base, inside this layout's dimensions."""
-        fields = self.base.fields if isinstance(self.base, RecordOf) else ()
+        fields = () if isinstance(self.base, Primitive) else self.base.fields
         return {name: self._around(field) for name, field in fields}
 
     @property
     def is_tuple(self) -> bool:
         return isinstance(self.base, RecordOf) and self.base.is_tuple
 
+    @property
+    def is_sum(self) -> bool:
+        return isinstance(self.base, SumOf)
+
     def split(self, record: Any) -> list[tuple[Any, Layout]]:
         """Each column of a tuple or dict that has this layout, with its own layout."""
-        fields = record.values() if isinstance(record, dict) else record
+        fields = [record[name] for name in self.columns] if isinstance(record, dict) else record
         return list(zip(fields, self.columns.values(), strict=True))
 
     def _around(self, type: ValueType) -> Layout:

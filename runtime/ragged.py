@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from dpc.lang.nested import offsets_of
+from dpc.lang.signature import TAG
 from dpc.runtime.device import DeviceArray, readable
 
 Offsets = NDArray[np.int64] | DeviceArray
@@ -92,12 +93,33 @@ def to_lists(array: Any, rank: int = 1) -> list[Any]:
     """The rows of an array. A tuple or dict of columns has `rank` dimensions around its records."""
     if not isinstance(array, tuple | dict):
         return array if isinstance(array, list) else array.tolist()
+    if isinstance(array, dict) and any(map(is_constructor, array)):
+        return _variants(array)
     columns = array.values() if isinstance(array, dict) else array
     rows = []
     for cells in zip(*(to_lists(column, rank) for column in columns), strict=True):
         row = dict(zip(array, cells, strict=True)) if isinstance(array, dict) else cells
         rows.append(row if rank == 1 else to_lists(row, rank - 1))
     return rows
+
+
+def is_constructor(value: Any) -> bool:
+    return isinstance(value, str) and value.startswith("#")
+
+
+def _variants(columns: dict[str, Any]) -> list[Any]:
+    """The rows of an array of a sum type."""
+    names = sorted(filter(is_constructor, columns))
+
+    def pick(tags: Any, payloads: dict[str, Any]) -> Any:
+        if isinstance(tags, list):
+            return [pick(t, {k: p[at] for k, p in payloads.items()}) for at, t in enumerate(tags)]
+        name = names[tags]
+        return (name, payloads[name]) if name in payloads else name
+
+    rank = getattr(columns[TAG], "ndim", 1)
+    filled = [name for name in names if not isinstance(columns[name], tuple) or columns[name]]
+    return list(pick(to_lists(columns[TAG]), {k: to_lists(columns[k], rank) for k in filled}))
 
 
 def _checked_copy(offsets: ArrayLike | DeviceArray) -> NDArray[np.int64]:
@@ -149,6 +171,8 @@ def _slice(column: Any, start: int, end: int) -> Any:
 def _column(elements: list[Any]) -> Any:
     """The elements by columns, with the structure of the first."""
     first = elements[0] if elements else None
+    if is_constructor(first[0] if isinstance(first, tuple) and first else first):
+        return elements  # Only their type tells which columns they have.
     if isinstance(first, list | np.ndarray):
         return Ragged.from_lists(elements)
     if isinstance(first, tuple):

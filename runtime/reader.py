@@ -12,14 +12,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dpc.lang.errors import RunError, Source, Span
-from dpc.lang.prims import Prim, Scalar
+from dpc.lang.prims import BY_DTYPE, Prim, Primitive, Scalar
+from dpc.lang.signature import ArrayOf, SumOf
 from dpc.runtime import binary, bulk
 from dpc.runtime.layout import UNIT, Layout
 from dpc.runtime.ragged import Ragged
 
 _BLANK = re.compile(rb"(?:\s+|--[^\n]*)*+")
-_WORD = re.compile(rb"(?:(?!--)[\w.+'-])+")
+_WORD = re.compile(rb"#?(?:(?!--)[\w.+'-])+")
 _NAME = re.compile(rb"[\w']+")
+_CONSTRUCTOR = re.compile(rb"#[\w']+")
 _SHAPED_TYPE = re.compile(rb"((?:\[\d{1,18}\])+)(\w+)")
 STRING = re.compile(rb'"((?:[^"\\\n]|\\.)*+)"')
 _NUMBER = re.compile(
@@ -99,7 +101,7 @@ class Reader:
             return tuple(self.value(column) for column in layout.columns.values())
         if self.at(b"b\x02"):
             return self._binary(layout)
-        if self.at(b"[") and isinstance(layout.base, Prim) and layout.base is not Prim.BOOL:
+        if self.at(b"[") and isinstance(layout.base, Primitive) and layout.base is not Prim.BOOL:
             found = bulk.read_array(self.data, self.position, layout.rank, layout.base)
             if found:
                 self.move_to(found[1])
@@ -107,11 +109,40 @@ class Reader:
         return self._text(layout)
 
     def _text(self, layout: Layout) -> Any:
+        if layout.is_tuple and not layout.rank:
+            return self._tuple(layout)
+        if self.at(b"("):
+            return self._parenthesised(layout)
         if layout.rank:
             return self._array(layout)
-        if isinstance(layout.base, Prim):
+        if isinstance(layout.base, Primitive):
             return self._scalar(layout.base)
-        return self._tuple(layout) if layout.is_tuple else self._record(layout)
+        if isinstance(layout.base, SumOf):
+            return self._variant(layout, layout.base)
+        return self._record(layout)
+
+    def _parenthesised(self, layout: Layout) -> Any:
+        start = self.position
+        self.expect(b"(")
+        if not self.at(b"("):
+            value = self._text(layout)
+            if self.accept(b")"):
+                return value
+        self.move_to(start)
+        self.expected(layout.type)
+
+    def _variant(self, layout: Layout, type: SumOf) -> Any:
+        found = _CONSTRUCTOR.match(self.data, self.position)
+        name = found[0].decode() if found else ""
+        if name not in type.tags:
+            self.expected(f"a constructor of {type}")
+        self.match(_CONSTRUCTOR)
+        if name not in layout.columns:
+            return name
+        payload = layout.columns[name]
+        if len(type.variants[type.tags[name]][1]) == 1:
+            return name, self._text(payload)
+        return name, tuple(self._text(part) for part in payload.columns.values())
 
     def _items(self, close: bytes) -> Iterator[None]:
         """Stops at each of a list of items, for the caller to read it."""
@@ -129,7 +160,7 @@ class Reader:
             return self._string()
         self.expected(layout.type)
 
-    def _scalar(self, prim: Prim) -> Scalar:
+    def _scalar(self, prim: Primitive) -> Scalar:
         word = _WORD.match(self.data, self.position)
         scalar = _literal(word[0], prim) if word else None
         if word is None or scalar is None:
@@ -141,7 +172,7 @@ class Reader:
         self.expect(b"(")
         found = _SHAPED_TYPE.match(self.data, self.position)
         shape = [int(size) for size in re.findall(rb"\d+", found[1])] if found else []
-        if not isinstance(layout.base, Prim):
+        if not isinstance(layout.base, Primitive):
             self.fail(f"an empty {layout.type} is written []")
         if not found or found[2].decode() != str(layout.base) or len(shape) != layout.rank:
             self.expected(f"{layout.type} with its sizes")
@@ -191,6 +222,9 @@ class Reader:
 
     def _binary(self, layout: Layout) -> Any:
         self.seen_binary = True
+        if layout.is_sum and not layout.rank:
+            name = self._binary(Layout(ArrayOf(Prim.U8))).tobytes().decode(errors="replace")
+            return (name, self._binary(layout.columns[name])) if name in layout.columns else name
         if layout.columns and not layout.has_offsets:
             return {name: self._binary(column) for name, column in layout.columns.items()}
         if layout.type == UNIT:
@@ -206,14 +240,14 @@ class Reader:
                 return Ragged(array, values)
             except (TypeError, ValueError) as error:
                 self.fail(f"in the {layout.type} that ends here, {error}")
-        found = Prim(array.dtype.name)
+        found = BY_DTYPE[array.dtype.name]
         if (array.ndim, found) != (layout.rank, layout.stored_as):
             self.fail(f"expected {layout.type}, found a binary {'[]' * array.ndim}{found}")
         self.move_to(end)
         return array
 
 
-def _literal(word: bytes, prim: Prim) -> Scalar | None:
+def _literal(word: bytes, prim: Primitive) -> Scalar | None:
     """The value of a word, if it is a literal of the given type."""
     if prim is Prim.BOOL:
         return {b"true": True, b"false": False}.get(word)

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from dpc.lang.packed import Packed, Rows
-from dpc.lang.prims import Prim
+from dpc.lang.prims import Half, Prim, Primitive
+from dpc.runtime import variants
 from dpc.runtime.layout import Layout
 from dpc.runtime.ragged import Ragged
 
@@ -14,12 +15,14 @@ from dpc.runtime.ragged import Ragged
 class Publisher:
     """Makes the user's arrays out of storage. This one is for NumPy storage that is theirs."""
 
-    def array(self, storage: Any, shape: tuple[int, ...]) -> Any:
+    def array(self, storage: Any, shape: tuple[int, ...], prim: Primitive) -> Any:
+        if prim is Half.F16:
+            storage = storage.view(prim.dtype)
         return storage if len(shape) == 1 else storage.reshape(shape)
 
     def offsets(self, storage: Any, count: int) -> Any:
         """The storage may be a NumPy array on any back end."""
-        return self.array(storage, (count,))
+        return self.array(storage, (count,), Prim.I64)
 
 
 def from_leaves(leaves: Sequence[Any], layout: Layout, publisher: Publisher) -> Any:
@@ -36,7 +39,11 @@ def from_leaves(leaves: Sequence[Any], layout: Layout, publisher: Publisher) -> 
         for name, column in layout.columns.items():
             fields[name] = from_leaves(leaves[start : start + column.width], column, publisher)
             start += column.width
+        if layout.is_sum:
+            return variants.from_fields(fields, layout)
         return tuple(fields.values()) if layout.is_tuple else fields
-    if layout.rank:
-        return publisher.array(first.data, first.dims)
-    return layout.base.dtype.type(first) if isinstance(layout.base, Prim) else ()
+    if layout.rank and layout.stored_as:
+        return publisher.array(first.data, first.dims, layout.stored_as)
+    if layout.base is Half.F16:
+        return np.uint16(first).view(np.float16)
+    return layout.base.dtype.type(first) if isinstance(layout.base, Primitive) else ()

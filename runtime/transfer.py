@@ -8,15 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dpc.lang.packed import Leaf, Packed, Rows
-from dpc.lang.prims import Prim
+from dpc.lang.prims import BY_DTYPE, Prim, Primitive
 from dpc.runtime.backend import Backend, Buffer
-from dpc.runtime.casting import cast_array
+from dpc.runtime.casting import cast_array, stored
 from dpc.runtime.device import DeviceArray, Storage
 from dpc.runtime.ragged import Ragged, map_columns
 from dpc.runtime.results import Publisher
 from dpc.runtime.select import get_backend
-
-_PRIMS = {prim.dtype.name: prim for prim in Prim}
 
 
 class Transfer(Publisher):
@@ -52,26 +50,26 @@ class Transfer(Publisher):
         self.resident.append(storage)
         return storage
 
-    def array(self, storage: Buffer, shape: tuple[int, ...]) -> Any:
+    def array(self, storage: Buffer, shape: tuple[int, ...], prim: Primitive) -> Any:
         if self.resident:
             if storage not in self.resident:
                 storage = _owned(storage)
                 self.resident.append(storage)
-            return DeviceArray(storage, shape)
+            return DeviceArray(storage, shape, prim)
         array = self.backend.download(storage)
         if not storage.writable or id(storage.owner) in self.handed_out:
             array = array.copy()
         self.handed_out.add(id(storage.owner))
-        return super().array(array, shape)
+        return super().array(array, shape, prim)
 
     def offsets(self, storage: Storage, count: int) -> Any:
         if not isinstance(storage, Buffer):
             return _to_device(storage, self.backend) if self.resident else storage
         if self.resident:
-            return self.array(storage, (count,))
+            return self.array(storage, (count,), Prim.I64)
         # Offsets are read-only, so results may share them with arguments and with each other.
         if storage not in self.known_offsets:
-            self.known_offsets[storage] = self.array(storage, (count,))
+            self.known_offsets[storage] = self.array(storage, (count,), Prim.I64)
         return self.known_offsets[storage]
 
 
@@ -104,21 +102,22 @@ def _to_device(value: Any, backend: Backend) -> Any:
     if isinstance(value, Ragged):
         values = map_columns(lambda column: _to_device(column, backend), value.values)
         return Ragged._trusting(_shared_offsets(value.offsets, backend), value._total, values)
-    if isinstance(value, int | float | np.generic):
+    if isinstance(value, int | float | str | np.generic):
         return value
-    if not isinstance(value, np.ndarray) or value.dtype.name not in _PRIMS:
+    if not isinstance(value, np.ndarray) or value.dtype.name not in BY_DTYPE:
         found = f"an array of {value.dtype}" if hasattr(value, "dtype") else type(value).__name__
         raise TypeError(f"to_device takes NumPy arrays of primitives and Raggeds, not {found}")
     if not value.ndim:
         return value[()]
-    elements = cast_array(np.asarray(value), _PRIMS[value.dtype.name])
-    return DeviceArray(_owned(backend.upload(elements)), value.shape)
+    prim = BY_DTYPE[value.dtype.name]
+    elements = stored(cast_array(np.asarray(value), prim), prim)
+    return DeviceArray(_owned(backend.upload(elements)), value.shape, prim)
 
 
 def _shared_offsets(offsets: NDArray[np.int64] | DeviceArray, backend: Backend) -> DeviceArray:
     shared = _device_offsets.get((backend, id(offsets)))
     if shared is None:
-        shared = _DeviceOffsets(_to_device(offsets, backend).buffer, offsets.shape)
+        shared = _DeviceOffsets(_to_device(offsets, backend).buffer, offsets.shape, Prim.I64)
         shared.source = offsets
         _device_offsets[backend, id(offsets)] = shared
     return shared
@@ -137,7 +136,7 @@ def _to_host(value: Any) -> Any:
     backend = value.buffer.backend
     with backend.active():
         # A download may share the buffer's memory, which has to stay as it is.
-        return backend.download(backend.copy(value.buffer)).reshape(value.shape)
+        return backend.download(backend.copy(value.buffer)).view(value.dtype).reshape(value.shape)
 
 
 def synchronize(backend: str = "cuda") -> None:

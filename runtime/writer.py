@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dpc.lang.prims import Prim
+from dpc.lang.prims import BY_DTYPE, Half, Prim, Primitive
+from dpc.lang.signature import TAG, SumOf
+from dpc.runtime import variants
 from dpc.runtime.layout import UNIT, Layout
 
 _BLOCK = 1 << 16  # Numbers that are spelled at once, which bounds the temporary memory.
@@ -25,15 +27,19 @@ def lines(value: Any, layout: Layout) -> Iterator[str]:
 
 
 def show(value: Any, layout: Layout) -> str:
-    if isinstance(value, np.ndarray) and isinstance(layout.base, Prim) and not value.size:
+    if isinstance(value, np.ndarray) and isinstance(layout.base, Primitive) and not value.size:
         return _empty(value.shape, layout.base)
-    if layout.rank == 1 and isinstance(layout.base, Prim):
+    if layout.rank == 1 and isinstance(layout.base, Primitive):
         blocks = (value[start : start + _BLOCK] for start in range(0, len(value), _BLOCK))
         return f"[{', '.join(', '.join(_scalars(block)) for block in blocks)}]"
     if layout.rank:
         return f"[{', '.join(_elements(value, layout, 1))}]"
-    if isinstance(layout.base, Prim):
+    if isinstance(layout.base, Primitive):
         return _scalars(np.ravel(value))[0]
+    if isinstance(layout.base, SumOf):
+        name, payload = variants.parts(value, layout)
+        payloads = _payload(payload, layout, name) if name in layout.columns else []
+        return _variant(name, [show(*part) for part in payloads])
     return _record(layout, [show(field, column) for field, column in layout.split(value)])
 
 
@@ -41,8 +47,10 @@ def _elements(array: Any, layout: Layout, depth: int) -> list[str]:
     """The text of each value that lies `depth` dimensions inside an array, in order."""
     if layout.has_offsets:
         inner = _elements(array.values, layout.row, max(depth - 1, 1))
-        return inner if depth > 1 else _rows(inner, array.offsets.tolist(), array.values)
-    if layout.columns:
+        return inner if depth > 1 else _rows(inner, array.offsets.tolist(), _no_rows(array, layout))
+    if isinstance(layout.base, SumOf):
+        texts = _variants(array, layout, layout.base)
+    elif layout.columns:
         columns = [_elements(*column, layout.rank) for column in layout.split(array)]
         texts = [_record(layout, fields) for fields in zip(*columns, strict=True)]
     else:
@@ -51,9 +59,34 @@ def _elements(array: Any, layout: Layout, depth: int) -> list[str]:
     for axis in reversed(range(depth, layout.rank)):
         count = int(np.prod(shape[:axis]))
         texts = _rows(texts, [row * shape[axis] for row in range(count + 1)])
-        if isinstance(layout.base, Prim) and not shape[axis] and axis + 1 < layout.rank:
+        if isinstance(layout.base, Primitive) and not shape[axis] and axis + 1 < layout.rank:
             texts = [_empty(shape[axis:], layout.base)] * count
     return texts
+
+
+def _variants(array: Any, layout: Layout, type: SumOf) -> list[str]:
+    columns = {
+        name: [_elements(*part, layout.rank) for part in _payload(array[name], layout, name)]
+        for name in type.tags
+        if name in layout.columns
+    }
+    names = [type.variants[tag][0] for tag in array[TAG].ravel().tolist()]
+    return [
+        _variant(name, [column[at] for column in columns.get(name, ())])
+        for at, name in enumerate(names)
+    ]
+
+
+def _payload(value: Any, layout: Layout, name: str) -> list[tuple[Any, Layout]]:
+    """Each of the values that a constructor holds, with its layout."""
+    assert isinstance(layout.base, SumOf)
+    _, types = layout.base.variants[layout.base.tags[name]]
+    return layout.columns[name].split(value) if types[1:] else [(value, layout.columns[name])]
+
+
+def _variant(name: str, payload: list[str]) -> str:
+    parts = [f"({p})" if p[0] == "-" or (p[0] == "#" and " " in p) else p for p in payload]
+    return " ".join([name, *parts])
 
 
 def _outer_shape(array: Any, layout: Layout) -> tuple[int, ...]:
@@ -67,10 +100,16 @@ def _outer_shape(array: Any, layout: Layout) -> tuple[int, ...]:
     return shape
 
 
-def _rows(texts: list[str], offsets: list[int], values: Any = None) -> list[str]:
-    # With no rows to show it, the inner shape of the values has to be spelled out.
-    matrix = isinstance(values, np.ndarray) and values.ndim > 1 and not len(values)
-    empty = _empty(values.shape, Prim(values.dtype.name)) if matrix else "[]"
+def _no_rows(array: Any, layout: Layout) -> str:
+    """An empty row of a Ragged. With no other to show it, the inner shape is spelled out."""
+    values = array.values
+    is_hidden = isinstance(values, np.ndarray) and values.ndim > 1 and not len(values)
+    if is_hidden and isinstance(layout.base, Primitive):
+        return _empty(values.shape, layout.base)
+    return "[]"
+
+
+def _rows(texts: list[str], offsets: list[int], empty: str = "[]") -> list[str]:
     return [f"[{', '.join(texts[a:b])}]" if a < b else empty for a, b in pairwise(offsets)]
 
 
@@ -80,16 +119,16 @@ def _record(layout: Layout, fields: Any) -> str:
     return "{" + ", ".join(map("{} = {}".format, layout.columns, fields)) + "}"
 
 
-def _empty(shape: tuple[int, ...], prim: Prim) -> str:
+def _empty(shape: tuple[int, ...], prim: Primitive) -> str:
     return f"empty({''.join(f'[{size}]' for size in shape)}{prim})"
 
 
 def _scalars(array: NDArray[Any]) -> list[str]:
-    prim = Prim(array.dtype.name)
+    prim = BY_DTYPE[array.dtype.name]
     if prim is Prim.BOOL:
         return ["true" if item else "false" for item in array.tolist()]
     suffix = str(prim)
-    if prim is Prim.F32:
+    if prim in (Half.F16, Prim.F32):
         # NumPy finds the shortest digits, unless its printing options say otherwise.
         with np.printoptions(legacy=False):
             texts = [digits + suffix for digits in array.astype(str).tolist()]

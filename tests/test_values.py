@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from dpc import Ragged, RunError
 from dpc.lang import nested
 from dpc.lang.packed import Packed
-from dpc.lang.prims import Prim
-from dpc.lang.signature import ArrayOf, RecordOf, leaves
+from dpc.lang.prims import PRIMITIVES, Prim
+from dpc.lang.signature import ArrayOf, RecordOf, SumOf, leaves
 from dpc.runtime import binary, bulk, files, writer
 from dpc.runtime.arguments import to_leaves
 from dpc.runtime.casting import Misfit
@@ -69,10 +69,11 @@ def arrays_of(element):
 
 
 TYPES = st.recursive(
-    st.sampled_from([*Prim, record()]),
+    st.sampled_from([*PRIMITIVES.values(), record(), SumOf((("#off", ()), ("#on", ())))]),
     lambda part: (
         part.flatmap(arrays_of)
         | st.builds(record, part, part)
+        | st.builds(lambda a, b: SumOf((("#a", (a,)), ("#b", ()), ("#c", (b, I8)))), part, part)
         | st.builds(lambda a, b: record(a=a, b=b), part, arrays_of(I32))
     ),
     max_leaves=3,
@@ -87,6 +88,12 @@ def values_of(draw, type):
     if isinstance(type, RecordOf):
         fields = {name: values_of(draw, field) for name, field in type.fields}
         return st.tuples(*fields.values()) if type.is_tuple else st.fixed_dictionaries(fields)
+    if isinstance(type, SumOf):
+        payloads = dict(type.fields)
+        return st.one_of(
+            st.tuples(st.just(name), values_of(draw, payloads[name])) if held else st.just(name)
+            for name, held in type.variants
+        )
     if type.is_float:
         return st.floats(width=8 * type.size, allow_nan=False)
     return st.booleans() if type is BOOL else st.sampled_from([0, 7, np.iinfo(type.dtype).max])

@@ -8,6 +8,7 @@ from dpc.lang.core import Atom, Var
 from dpc.lang.elaborate import hoisting
 from dpc.lang.elaborate.builder import Block, Builder, Message, split
 from dpc.lang.elaborate.values import (
+    TAG,
     Array,
     Dim,
     Function,
@@ -15,14 +16,17 @@ from dpc.lang.elaborate.values import (
     Rows,
     Value,
     as_array,
+    as_atom,
     as_rows,
     functions_in,
     layout_of,
+    leaf_dims,
     leaf_types,
     leaves_of,
     map_dims,
     merge_dims,
     row_shapes,
+    tag_in,
 )
 from dpc.lang.errors import CompileError
 from dpc.lang.prims import Const, Op, Prim, i64
@@ -143,7 +147,7 @@ def _row_mismatch(found: Atom, wanted: Atom) -> Message:
 def coerce(b: Builder, value: Value, target: Layout, complain: Complaint = _mismatch) -> Value:
     """The value in another layout of its type, with checks for what is not proved."""
     if isinstance(value, dict) and isinstance(target, dict):
-        return {label: coerce(b, field, target[label], complain) for label, field in value.items()}
+        return {label: _coerce_field(b, value, label, target[label], complain) for label in value}
     if not isinstance(value, Array):
         return value
     assert isinstance(target, Rows)
@@ -165,11 +169,36 @@ def coerce(b: Builder, value: Value, target: Layout, complain: Complaint = _mism
     return tabulate(b, array.size, convert, rows)
 
 
+def _coerce_field(
+    b: Builder, record: dict[str, Value], label: str, target: Layout, complain: Complaint
+) -> Value:
+    """The payload of another constructor is not checked, but replaced by one that fits."""
+    tag = tag_in(label)
+    if tag is None or _is_proved(b, layout_of(record[label]), target):
+        return coerce(b, record[label], target, complain)
+    target = map_dims(target, lambda size: size if isinstance(size, Unsized) else b.clamp(size))
+    with b.block() as present:
+        kept = present.body(leaves_of(coerce(b, record[label], target, complain)))
+    with b.block() as absent:
+        replaced = absent.body(leaves_of(coerce(b, blank(b, target), target)))
+    return b.value(core.If(b.apply(Op.EQ, as_atom(record[TAG]), tag), kept, replaced), target)
+
+
+def _is_proved(b: Builder, own: Layout, target: Layout) -> bool:
+    """Whether a value has all the sizes that a target gives."""
+    return all(
+        isinstance(wanted, Unsized)
+        or (not isinstance(size, Unsized) and b.sizes.same(size, wanted))
+        for (_, sizes), (_, targets) in zip(leaf_dims(own), leaf_dims(target), strict=True)
+        for size, wanted in zip(sizes, targets, strict=True)
+    )
+
+
 def _check_regular(
     b: Builder, own: Layout, target: Layout, leaves: Sequence[Atom], complain: Complaint
 ) -> tuple[Layout, Sequence[Atom]]:
-    """Checks the dimensions to which both layouts give a size."""
-    if isinstance(own, dict) and isinstance(target, dict):
+    """Checks the dimensions to which both layouts give a size. Payloads wait for their tags."""
+    if isinstance(own, dict) and isinstance(target, dict) and TAG not in own:
         fields = {
             label: _check_regular(b, field, target[label], part, complain)
             for label, field, part in split(own, leaves)
@@ -192,17 +221,18 @@ def _check_regular(
 
 
 def _converted(b: Builder, own: Layout, target: Layout, leaves: Sequence[Var], axis: int) -> Layout:
-    """A row layout that is ragged exactly where the target is."""
+    """A row layout that is ragged exactly where the target is, and has the sizes that it gives."""
     if isinstance(own, dict) and isinstance(target, dict):
         return {k: _converted(b, f, target[k], part, axis) for k, f, part in split(own, leaves)}
     if not (isinstance(own, Rows) and isinstance(target, Rows)):
         return own
-    size = own.size
-    if target.size is RAGGED:
+    size, wanted = own.size, target.size
+    if wanted is RAGGED:
         size = RAGGED
-    elif size is RAGGED:
-        wanted = target.size
-        size = _first_size(b, leaves[0], axis) if isinstance(wanted, Unsized) else b.clamp(wanted)
+    elif isinstance(wanted, Unsized):
+        size = _first_size(b, leaves[0], axis) if size is RAGGED else size
+    elif isinstance(size, Unsized) or not b.sizes.same(size, wanted):
+        size = b.clamp(wanted)
     return Rows(size, _converted(b, own.row, target.row, leaves, axis + 1))
 
 

@@ -7,11 +7,30 @@ from dpc.lang.elaborate import arrays
 from dpc.lang.elaborate.builder import Builder
 from dpc.lang.elaborate.evaluator import Evaluator
 from dpc.lang.elaborate.frames import Closure, Frame
-from dpc.lang.elaborate.values import FILLER, Layout, Rows, Value, layout_of, leaves_of
-from dpc.lang.errors import CompileError, Span
-from dpc.lang.prims import Prim
-from dpc.lang.signature import ArrayOf, Parameter, RecordOf, Signature, ValueType, leaves
-from dpc.lang.syntax.literals import NO_F16
+from dpc.lang.elaborate.patterns import fields_of
+from dpc.lang.elaborate.values import (
+    FILLER,
+    TAG,
+    Layout,
+    Rows,
+    Value,
+    layout_of,
+    leaves_of,
+    payload_label,
+    scalar_layout,
+)
+from dpc.lang.errors import CompileError
+from dpc.lang.prims import Prim, Primitive
+from dpc.lang.signature import (
+    TAG_TYPE,
+    ArrayOf,
+    Parameter,
+    RecordOf,
+    Signature,
+    SumOf,
+    ValueType,
+    leaves,
+)
 from dpc.lang.types import terms, typed
 from dpc.lang.types.terms import ANY, RAGGED, Type, resolve, solved
 
@@ -78,22 +97,17 @@ class Entry:
                 variable = typed.bare(pattern)
                 name = variable.symbol.name if isinstance(variable, typed.Bind) else None
                 span = (isinstance(pattern, typed.Annotated) and pattern.span) or span
-            type = self._value_type(domain, span, is_result=False)
+            type = self._value_type(domain, is_result=False)
             params.append(Parameter(name if name and name != "_" else f"_{position}", type, span))
-        type = self._value_type(self._result, definition.span, True, result)
+        type = self._value_type(self._result, True, result)
         return Signature(definition.name, tuple(params), type, definition.span)
 
     def _value_type(
-        self,
-        type: Type,
-        span: Span,
-        is_result: bool,
-        layout: Layout | None = None,
-        inner: bool = False,
+        self, type: Type, is_result: bool, layout: Layout | None = None, inner: bool = False
     ) -> ValueType:
         """With no layout, a result is ragged wherever it might be."""
         match target := resolve(type, reveal=True):
-            case Prim():
+            case Primitive():
                 return target
             case terms.Array(size, element):
                 own, row = layout if isinstance(layout, Rows) else (RAGGED, None)
@@ -101,21 +115,21 @@ class Entry:
                     ragged = own is RAGGED and not self._is_fixed(size)
                 else:
                     ragged = solved(size) is RAGGED
-                return ArrayOf(
-                    self._value_type(element, span, is_result, row, True), inner and ragged
-                )
-            case terms.Record(fields):
-                parts = layout if isinstance(layout, dict) else {}
-                return RecordOf(
-                    tuple(
-                        (k, self._value_type(fields[k], span, is_result, parts.get(k), inner))
-                        for k in terms.in_order(fields)
-                    )
-                )
-            case terms.Sum():
-                raise CompileError("sum types in entry points are not supported", span)
-            case _:
-                raise CompileError(NO_F16, span)
+                return ArrayOf(self._value_type(element, is_result, row, True), inner and ragged)
+        assert isinstance(target, terms.Record | terms.Sum)
+        parts = layout if isinstance(layout, dict) else {}
+        fields = {
+            label: self._value_type(field, is_result, parts.get(label), inner)
+            for label, field in fields_of(target).items()
+        }
+        if isinstance(target, terms.Record):
+            return RecordOf(tuple(fields.items()))
+        variants = []
+        for tag, name in enumerate(sorted(target.variants)):
+            payload = fields.get(payload_label(tag), RecordOf(()))
+            assert isinstance(payload, RecordOf)
+            variants.append((name, tuple(type for _, type in payload.fields)))
+        return SumOf(tuple(variants))
 
     def _is_fixed(self, size: terms.Size) -> bool:
         """Whether the arguments determine a size, so that all rows must have it."""
@@ -128,9 +142,16 @@ class Entry:
 
 def _layout(type: ValueType) -> Layout:
     match type:
-        case Prim():
-            return type
+        case Primitive():
+            return scalar_layout(type)
         case ArrayOf(element, ragged):
             return Rows(RAGGED if ragged else ANY, _layout(element))
         case RecordOf(fields):
             return {label: _layout(field) for label, field in fields} or {FILLER: Prim.BOOL}
+        case SumOf(variants):
+            payloads: dict[str, Layout] = {
+                payload_label(tag): {str(n): _layout(part) for n, part in enumerate(payload)}
+                for tag, (_, payload) in enumerate(variants)
+                if payload
+            }
+            return {TAG: TAG_TYPE, **payloads}

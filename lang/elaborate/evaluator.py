@@ -21,7 +21,7 @@ from dpc.lang.elaborate.values import (
     layout_of,
     record,
 )
-from dpc.lang.prims import FALSE, Prim
+from dpc.lang.prims import FALSE, Half, Prim
 from dpc.lang.types import terms, typed
 
 
@@ -160,8 +160,8 @@ class Evaluator(Calls):
             if method := getattr(self._intrinsics, exp.name, None):
                 value: Value = method(*args)
                 return value
-            prim = self.layout(result, frame)
-            assert isinstance(prim, Prim)
+            layout = self.layout(result, frame)
+            prim = layout if isinstance(layout, Prim) else Half.F16
             return scalars.operate(self.b, exp.name, args, prim)
 
         return Native(arity, run) if arity else run([])

@@ -10,7 +10,6 @@ from dpc.lang.elaborate.frames import Frame, Hint, Known, Native
 from dpc.lang.elaborate.values import (
     FILLER,
     TAG,
-    TAG_TYPE,
     Array,
     Dim,
     Layout,
@@ -20,11 +19,12 @@ from dpc.lang.elaborate.values import (
     as_record,
     layout_of,
     payload_label,
+    scalar_layout,
     tuple_of,
 )
 from dpc.lang.errors import CompileError
-from dpc.lang.prims import TRUE, Const, Op, Prim, i64
-from dpc.lang.syntax.literals import NO_F16
+from dpc.lang.prims import TRUE, Const, Op, Prim, Primitive, i64
+from dpc.lang.signature import TAG_TYPE
 from dpc.lang.syntax.tree import Unsized
 from dpc.lang.types import terms, typed
 from dpc.lang.types.terms import ANY, RAGGED, Size, Symbol, Type, resolve, solved
@@ -67,8 +67,8 @@ class Patterns(ABC):
     def layout(self, type: Type, frame: Frame, with_sizes: bool = True) -> Layout:
         """The layout for a value of which only the type is known. Sizes that are not are ANY."""
         match target := resolve(type, reveal=True):
-            case Prim():
-                return target
+            case Primitive():
+                return scalar_layout(target)
             case terms.TypeVar():
                 found = frame.get(target)
                 if isinstance(found, Hint):
@@ -80,9 +80,8 @@ class Patterns(ABC):
                 return Rows(RAGGED if solved(size) is RAGGED else dim, row)
             case terms.Arrow():
                 return Native(1, lambda _: arrays.blank(self.b, self.layout(target.result, frame)))
-            case terms.Named():
-                raise CompileError(NO_F16, self.b.span)
             case _:
+                assert isinstance(target, terms.Record | terms.Sum)
                 fields = {
                     k: self.layout(t, frame, with_sizes) for k, t in fields_of(target).items()
                 }
@@ -94,9 +93,9 @@ class Patterns(ABC):
         except UnknownSize:
             return ANY
 
-    def literal(self, literal: typed.Literal) -> Const:
+    def literal(self, literal: typed.Literal) -> Value:
         prim = resolve(literal.type, reveal=True)
-        assert isinstance(prim, Prim)
+        assert isinstance(prim, Primitive)
         return scalars.constant(literal.value, prim)
 
     # From values to types
@@ -104,7 +103,7 @@ class Patterns(ABC):
     def observe(self, type: Type, value: Value, frame: Frame, again: bool = False) -> None:
         """Notes the values of the unnamed sizes in a type; those already known too, if `again`."""
         if isinstance(value, Array | dict):
-            for size, atom in _sizes(type, layout_of(value)):
+            for size, atom, _ in _sizes(type, layout_of(value)):
                 if isinstance(size, terms.SizeVar) and (again or frame.get(size) is None):
                     frame.bindings[size] = atom
 
@@ -118,9 +117,8 @@ class Patterns(ABC):
     ) -> None:
         """Binds size parameters and patterns. Errors point at annotations, unless `at_call`."""
         pairs = list(zip(patterns, values, strict=True))
-        for pattern, value in pairs if sizes else ():
-            for written, part in _annotations(pattern, value):
-                _measure(sizes, written, part, frame)
+        if sizes:
+            self._measure(sizes, [part for pair in pairs for part in _annotations(*pair)], frame)
         for pattern, value in pairs:
             self.bind(pattern, value, frame, sizes, at_call)
 
@@ -142,7 +140,7 @@ class Patterns(ABC):
                 self.b.span = outer if at_call else span or outer
                 value = self.conform(written, value, frame, sizes)
                 self.b.span = outer
-                _measure(sizes, written, value, frame)
+                self._measure(sizes, [(written, value)], frame)
                 return self.bind(inner, value, frame, sizes, at_call)
             case typed.Fields() | typed.Variant():
                 fields = dict(as_record(value))
@@ -150,6 +148,25 @@ class Patterns(ABC):
                     fields[label] = self.bind(field, fields[label], frame, sizes, at_call)
                 return fields
         return value
+
+    def _measure(
+        self, sizes: Collection[Symbol], annotated: Sequence[tuple[Type, Value]], frame: Frame
+    ) -> None:
+        """Binds each size parameter to the first dimension that it is written for.
+
+        Payloads count last, and then by the largest, since one that is absent may be empty.
+        """
+        in_payloads: dict[Symbol, Atom] = {}
+        for written, value in annotated if sizes else ():
+            for size, atom, in_payload in _sizes(written, layout_of(value)):
+                if not isinstance(size, Symbol) or size not in sizes or size in frame.bindings:
+                    continue
+                if not in_payload:
+                    frame.bindings[size] = atom
+                elif not self.b.sizes.same(other := in_payloads.setdefault(size, atom), atom):
+                    in_payloads[size] = self.b.sizes.counted(self.b.apply(Op.MAX, other, atom))
+        for size, atom in in_payloads.items():
+            frame.bindings.setdefault(size, atom)
 
     def conform(
         self, written: Type, value: Value, frame: Frame, sizes: Collection[Symbol] = ()
@@ -176,7 +193,7 @@ class Patterns(ABC):
         b = self.b
         match pattern := typed.bare(pattern):
             case typed.Literal():
-                return b.apply(Op.EQ, as_atom(value), self.literal(pattern))
+                return scalars.equal(b, value, self.literal(pattern))
             case typed.Fields() | typed.Variant():
                 fields = as_record(value)
                 tests = [self.matches(p, fields[k]) for k, p in _subpatterns(pattern).items()]
@@ -234,21 +251,16 @@ def _annotations(pattern: typed.Pattern, value: Value) -> Iterator[tuple[Type, V
             yield from _annotations(field, as_record(value)[label])
 
 
-def _sizes(type: Type, layout: Layout) -> Iterator[tuple[Size, Atom]]:
+def _sizes(
+    type: Type, layout: Layout, in_payload: bool = False
+) -> Iterator[tuple[Size, Atom, bool]]:
     """The regular dimensions of a value, each as its type has it and as an atom."""
     if isinstance(layout, Rows | dict):
         target = resolve(type, reveal=True)
         if isinstance(target, terms.Array) and isinstance(layout, Rows):
             if not isinstance(layout.size, Unsized):
-                yield solved(target.size), layout.size
-            yield from _sizes(target.element, layout.row)
+                yield solved(target.size), layout.size, in_payload
+            yield from _sizes(target.element, layout.row, in_payload)
         elif isinstance(target, terms.Record | terms.Sum) and isinstance(layout, dict):
             for label, field in fields_of(target).items():
-                yield from _sizes(field, layout[label])
-
-
-def _measure(sizes: Collection[Symbol], written: Type, value: Value, frame: Frame) -> None:
-    """Binds each size parameter to the first dimension that it is written for."""
-    for size, atom in _sizes(written, layout_of(value)) if sizes else ():
-        if isinstance(size, Symbol) and size in sizes:
-            frame.bindings.setdefault(size, atom)
+                yield from _sizes(field, layout[label], in_payload or TAG in layout)

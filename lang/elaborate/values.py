@@ -11,12 +11,13 @@ from typing import NamedTuple
 
 from dpc.lang import core
 from dpc.lang.core import Atom, RowShape, Var
-from dpc.lang.prims import FALSE, Const, Prim
+from dpc.lang.prims import FALSE, Const, Prim, Primitive
+from dpc.lang.signature import TAG_TYPE
 from dpc.lang.syntax.tree import Unsized, node
 from dpc.lang.types.terms import ANY, RAGGED, in_order
 
 TAG = "#"
-TAG_TYPE = Prim.I32
+HALF = "bits of f16"  # The one field of an f16.
 FILLER = ""  # The one field of the empty record, which gives an array of them a length.
 
 
@@ -58,6 +59,15 @@ def tuple_of(*items: Value) -> dict[str, Value]:
 
 def payload_label(tag: int) -> str:
     return f"{TAG}{tag}"
+
+
+def tag_in(label: str) -> Const | None:
+    """The tag for which a field holds the payload, if it holds one."""
+    return Const(int(label[1:]), TAG_TYPE) if label.startswith(TAG) and label != TAG else None
+
+
+def scalar_layout(prim: Primitive) -> Layout:
+    return prim if isinstance(prim, Prim) else {HALF: prim.stored_as}
 
 
 def as_atom(value: Value) -> Atom:

@@ -3,10 +3,8 @@
 import re
 
 from dpc.lang.errors import CompileError, Span
-from dpc.lang.prims import Prim
+from dpc.lang.prims import PRIMITIVES
 from dpc.lang.syntax.tree import Literal
-
-NO_F16 = "the type f16 is not supported"
 
 _NUMBER = re.compile(
     r"""(?P<digits> -? (?:
@@ -24,9 +22,7 @@ def number(text: str, span: Span) -> Literal:
     found = _NUMBER.fullmatch(text.replace("_", "").lower())
     if not found:
         raise CompileError(f"`{text}` is not a number", span, "a suffix is a type, as in `1i64`")
-    if found["suffix"] == "f16":
-        raise CompileError(NO_F16, span)
-    suffix = Prim[found["suffix"].upper()] if found["suffix"] else None
+    suffix = PRIMITIVES.get(found["suffix"])
     digits = found["digits"]
     try:
         if found["hex_float"]:

@@ -8,7 +8,7 @@ from itertools import accumulate
 from typing import Generic, TypeVar, dataclass_transform
 
 from dpc.lang.errors import Span
-from dpc.lang.prims import Prim, Scalar
+from dpc.lang.prims import Primitive, Scalar
 
 T = TypeVar("T")
 
@@ -113,7 +113,7 @@ TypeExp = TypeName | ArrayType | RecordType | SumType | ArrowType | Existential
 @node
 class Literal(Node):
     value: Scalar
-    suffix: Prim | None
+    suffix: Primitive | None
 
 
 @node

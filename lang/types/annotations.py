@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import assert_never
 
 from dpc.lang.errors import CompileError
-from dpc.lang.prims import Prim
+from dpc.lang.prims import Prim, Primitive
 from dpc.lang.syntax import tree
 from dpc.lang.types import terms, typed
 from dpc.lang.types.inference import Inference
@@ -90,7 +90,7 @@ class Annotations(Inference, ABC):
             args.append(self._dimension(arg) if isinstance(arg, tree.Dimension) else self.type(arg))
         definition = constructor.definition
         # Primitives and type parameters stand for themselves.
-        if isinstance(definition, Prim | TypeVar) and show(definition) == constructor.name:
+        if isinstance(definition, Primitive | TypeVar) and show(definition) == constructor.name:
             return definition
         return terms.Named(constructor, tuple(args))
 

@@ -3,7 +3,7 @@
 from typing import assert_never
 
 from dpc.lang.errors import CompileError, Span
-from dpc.lang.prims import Prim
+from dpc.lang.prims import Prim, Primitive
 from dpc.lang.syntax import tree
 from dpc.lang.syntax.expressions import PREFIX
 from dpc.lang.syntax.tree import text_of
@@ -28,10 +28,10 @@ from dpc.lang.types.unify import expect
 _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 
 # The built-in operators, and the types of their operands. None allows any that can be compared.
-OPERATORS: dict[str, frozenset[Prim] | None] = {
+OPERATORS: dict[str, frozenset[Primitive] | None] = {
     **dict.fromkeys(("+", "-", "*", "/", "%", "**", PREFIX["-"]), terms.NUMBERS),
     **dict.fromkeys(("//", "%%", "&", "|", "^", "<<", ">>", ">>>"), terms.INTEGERS),
-    **dict.fromkeys(("<", "<=", ">", ">="), frozenset(Prim)),
+    **dict.fromkeys(("<", "<=", ">", ">="), terms.SCALARS),
     **dict.fromkeys(("&&", "||"), frozenset({Prim.BOOL})),
     **dict.fromkeys(("==", "!=")),
     PREFIX["!"]: terms.INTEGERS | {Prim.BOOL},
@@ -339,7 +339,7 @@ def _with_field(type: Type, labels: list[str], new: Type) -> Type:
     if not labels or not isinstance(record, terms.Record):
         return type if labels else new
     field = _with_field(record.fields[labels[0]], labels[1:], new)
-    has_sizes = not isinstance(terms.resolve(field), Prim | terms.TypeVar)
+    has_sizes = not isinstance(terms.resolve(field), Primitive | terms.TypeVar)
     return terms.Record({**record.fields, labels[0]: field}) if has_sizes else type
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from dpc.lang.errors import CompileError, Span
-from dpc.lang.prims import Prim
+from dpc.lang.prims import Prim, Primitive
 from dpc.lang.syntax import tree
 from dpc.lang.types import terms, typed
 from dpc.lang.types.scope import Local, Module, Space
@@ -15,9 +15,8 @@ from dpc.lang.types.unify import SizeRule, expect, link_sizes, unify_sizes
 # A few lines can double a type many times over, and every walk over it with that.
 MAX_TYPE_PARTS = 10_000
 
-# The least magnitudes that round to infinity.
-_F32_OVERFLOW: int = 2**128 - 2**103
-_F64_OVERFLOW: int = 2**1024 - 2**970
+# The least magnitude that rounds to infinity, by the size of the float.
+_OVERFLOW: dict[int, int] = {2: 2**16 - 2**4, 4: 2**128 - 2**103, 8: 2**1024 - 2**970}
 
 
 class Inference:
@@ -48,7 +47,9 @@ class Inference:
         self.scope.members[Space.TERM, name] = Local(symbol, Scheme((), type))
         return symbol
 
-    def fresh(self, origin: Span | None = None, prims: frozenset[Prim] | None = None) -> TypeVar:
+    def fresh(
+        self, origin: Span | None = None, prims: frozenset[Primitive] | None = None
+    ) -> TypeVar:
         var = TypeVar(self.level, origin=origin, prims=prims)
         self._variables.append(var)
         return var
@@ -115,7 +116,7 @@ class Inference:
 
     def opened(self, type: Type, span: Span) -> Type:
         """The type of one value, in which each existential size has an identity."""
-        if isinstance(terms.follow(type), Prim):
+        if isinstance(terms.follow(type), Primitive):
             return type
         if terms.weight(type, {}) > MAX_TYPE_PARTS:
             raise CompileError(f"this has a type of more than {MAX_TYPE_PARTS:,} parts", span)
@@ -149,7 +150,7 @@ class Inference:
                 self._default(var)
         for literal, type in self._literals:
             prim = terms.resolve(type)
-            if isinstance(prim, Prim) and not _fits(literal, prim):
+            if isinstance(prim, Primitive) and not _fits(literal, prim):
                 problem = f"{tree.text_of(literal.span)} does not fit in {prim}"
                 raise CompileError(problem, literal.span)
         for type, span, place in self._first_order:
@@ -177,10 +178,10 @@ def _is_argument(var: Parameter, type: Type) -> bool:
     return names_it or any(_is_argument(var, part) for part in parts)
 
 
-def _fits(literal: tree.Literal, prim: Prim) -> bool:
+def _fits(literal: tree.Literal, prim: Primitive) -> bool:
     value = literal.value
     if prim.is_float:
-        return abs(value) < (_F32_OVERFLOW if prim is Prim.F32 else _F64_OVERFLOW)
+        return abs(value) < _OVERFLOW[prim.size]
     if literal.suffix:  # It may spell out the bits, as `0xffi8` and `-1u8` do.
         return abs(value) < 1 << 8 * prim.size
     bits = 8 * prim.size - prim.is_signed

@@ -8,9 +8,8 @@ from functools import cache, partial
 from pathlib import Path
 
 from dpc.lang.errors import CompileError, Source, Span
-from dpc.lang.prims import Prim
+from dpc.lang.prims import PRIMITIVES, Half, Prim, Primitive
 from dpc.lang.syntax import tree
-from dpc.lang.syntax.literals import NO_F16
 from dpc.lang.syntax.parser import parse_declaration
 from dpc.lang.types.expressions import INTRINSICS, OPERATORS
 from dpc.lang.types.modules import ModuleChecker
@@ -33,6 +32,10 @@ def _source(name: str) -> Source:
     return Source(str(path), path.read_text(encoding="utf-8"))
 
 
+def _named(prim: Primitive) -> Constructor:
+    return Constructor(str(prim), (), prim)
+
+
 def _unsupported(problem: str) -> Lazy:
     def refuse(use: Span) -> Meaning:
         raise CompileError(problem, use)
@@ -50,12 +53,9 @@ class Library:
             members[Space.TERM, name] = Builtin(name)
         for name in _DIFFERENTIATION.split():
             members[Space.TERM, name] = _unsupported("automatic differentiation is not supported")
-        # The type exists so that modules can convert from it, but it has no values.
-        members[Space.TYPE, "f16"] = Constructor("f16", ())
-        members[Space.TERM, "f16"] = _unsupported(NO_F16)
-        for prim in Prim:
-            members[Space.TYPE, str(prim)] = Constructor(str(prim), (), prim)
-            members[Space.TERM, str(prim)] = Lazy(partial(self._numeric, prim))
+        for name, prim in PRIMITIVES.items():
+            members[Space.TYPE, name] = _named(prim)
+            members[Space.TERM, name] = Lazy(partial(self._numeric, prim))
         files = ("functions", "arrays", "parallel", "module_types")
         members.update(self._index([f"prelude/{file}" for file in files], prelude).members)
 
@@ -70,14 +70,15 @@ class Library:
             self._loaded[exp.name] = self._index([exp.name], self.prelude)
         return self._loaded[exp.name]
 
-    def _numeric(self, prim: Prim, _use: Span) -> Module:
+    def _numeric(self, prim: Primitive, _use: Span) -> Module:
         """The module of a primitive type: the files for its kind, with `t` standing for it."""
         files = ["floats", "numbers"] if prim.is_float else ["integers", "numbers"]
-        scope = Module(self.prelude)
-        scope.members[Space.TYPE, "t"] = Constructor(str(prim), (), prim)
+        private = Module(self.prelude)
+        scope = Module(private)
+        scope.members[Space.TYPE, "t"] = _named(prim)
         if prim.is_float:
-            bits = Prim.U32 if prim is Prim.F32 else Prim.U64
-            scope.members[Space.TYPE, "int_t"] = Constructor(str(bits), (), bits)
+            scope.members[Space.TYPE, "int_t"] = _named(PRIMITIVES[f"u{8 * prim.size}"])
+            private.members[Space.TYPE, "wide"] = _named(Prim.F32 if prim is Half.F16 else prim)
         files = [*(files if prim is not Prim.BOOL else ()), "conversions"]
         module = self._index([f"prelude/{file}" for file in files], scope)
         module.members.update(scope.members)

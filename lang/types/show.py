@@ -2,7 +2,7 @@
 
 from typing import assert_never
 
-from dpc.lang.prims import Prim
+from dpc.lang.prims import Prim, Primitive
 from dpc.lang.syntax.tree import Unsized
 from dpc.lang.types import terms
 from dpc.lang.types.terms import Size, Type, TypeVar, follow, in_order, is_tuple, solved
@@ -12,7 +12,7 @@ _KINDS = {
     terms.INTEGERS: "integer",
     terms.FLOATS: "float",
     terms.INTEGERS | {Prim.BOOL}: "integer or bool",
-    frozenset(Prim): "number or bool",
+    terms.SCALARS: "number or bool",
 }
 
 
@@ -29,7 +29,7 @@ def describe(type: Type) -> str:
 
 def show(type: Type) -> str:
     match type := follow(type):
-        case Prim():
+        case Primitive():
             return str(type)
         case TypeVar():
             if type.variants:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, assert_never
 
 from dpc.lang.errors import Span
-from dpc.lang.prims import Prim
+from dpc.lang.prims import PRIMITIVES, Primitive
 from dpc.lang.syntax.tree import Unsized, node
 
 if TYPE_CHECKING:
@@ -85,7 +85,7 @@ class TypeVar:
     link: Type | None = None
     lifted: bool = True  # Its sizes may be existential, since it is not known to be in an array.
     observed: bool = False  # As of a SizeVar, for each size in its solution.
-    prims: frozenset[Prim] | None = None
+    prims: frozenset[Primitive] | None = None
     fields: dict[str, Type] = field(default_factory=dict)
     variants: dict[str, tuple[Type, ...]] = field(default_factory=dict)
     comparable: bool = False
@@ -138,7 +138,7 @@ class Arrow:
     param: Symbol | None = None  # Set if sizes in the result mention the argument.
 
 
-Type = Prim | TypeVar | Named | Array | Record | Sum | Arrow
+Type = Primitive | TypeVar | Named | Array | Record | Sum | Arrow
 Substitution = Mapping[Parameter, Type | Size]
 
 
@@ -228,7 +228,7 @@ def same_size(first: Size, second: Size) -> bool:
 def rebuild(type: Type, on_type: Callable[[Type], Type], on_size: Callable[[Size], Size]) -> Type:
     """A type with its immediate parts replaced."""
     match type:
-        case Prim() | TypeVar():
+        case Primitive() | TypeVar():
             return type
         case Array(size, element):
             return Array(on_size(size), on_type(element))
@@ -248,7 +248,7 @@ def rebuild(type: Type, on_type: Callable[[Type], Type], on_size: Callable[[Size
 def parts_of(type: Type) -> list[Type | Size]:
     """The immediate parts of a type. Those of a variable are the types in its constraints."""
     match type:
-        case Prim():
+        case Primitive():
             return []
         case TypeVar(fields=fields, variants=variants):
             return [*fields.values(), *(t for payload in variants.values() for t in payload)]
@@ -272,7 +272,7 @@ def free_variables(type: Type) -> list[Parameter]:
     stack: list[Type | Size] = [type]
     while stack:
         term = stack.pop()
-        if isinstance(term, Prim | int):
+        if isinstance(term, Primitive | int):
             continue
         if not isinstance(term, Type):
             found.update(dict.fromkeys(variables_of(term)))
@@ -335,7 +335,7 @@ def map_dimensions(type: Type, change: Callable[[Size, bool], Size], inner: bool
     where nothing in them changes.
     """
     target = resolve(type)
-    if isinstance(target, Prim | TypeVar | Arrow):
+    if isinstance(target, Primitive | TypeVar | Arrow):
         return type
     inside = inner or isinstance(target, Array)
     result = rebuild(
@@ -351,6 +351,7 @@ def holds_function(type: Type) -> bool:
     return isinstance(target, Arrow) or any(holds_function(part) for part in parts)
 
 
-INTEGERS = frozenset(prim for prim in Prim if prim.is_integer)
-FLOATS = frozenset(prim for prim in Prim if prim.is_float)
+SCALARS = frozenset(PRIMITIVES.values())
+INTEGERS = frozenset(prim for prim in SCALARS if prim.is_integer)
+FLOATS = frozenset(prim for prim in SCALARS if prim.is_float)
 NUMBERS = INTEGERS | FLOATS

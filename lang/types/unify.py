@@ -3,8 +3,7 @@
 from collections.abc import Callable, Collection
 
 from dpc.lang.errors import CompileError, Span
-from dpc.lang.prims import Prim
-from dpc.lang.syntax.literals import NO_F16
+from dpc.lang.prims import Prim, Primitive
 from dpc.lang.syntax.tree import Unsized
 from dpc.lang.types import terms
 from dpc.lang.types.scope import suggestion
@@ -98,14 +97,12 @@ def expect(
 
 
 def _advice(expected: Type, found: Type) -> str:
-    if any(describe(type).endswith(("`f16`", "]f16`")) for type in (expected, found)):
-        return NO_F16
     match resolve(expected), resolve(found):
-        case Prim() as wanted, Prim() as given if Prim.BOOL not in (wanted, given):
+        case Primitive() as wanted, Primitive() as given if Prim.BOOL not in (wanted, given):
             return f"nothing is converted implicitly: use `{wanted}.{given}`"
-        case Prim() | TypeVar() | Array() | Record(), Arrow():
+        case Primitive() | TypeVar() | Array() | Record(), Arrow():
             return "this is a function; is an argument missing?"
-        case Prim() | Array() | Arrow(), Record(fields) if fields and terms.is_tuple(fields):
+        case Primitive() | Array() | Arrow(), Record(fields) if fields and terms.is_tuple(fields):
             return "this is one tuple; arguments are separated by spaces, as in `f x y`"
     for type in map(follow, (expected, found)):
         if isinstance(type, Named):
@@ -185,7 +182,7 @@ def _unify_payloads(
 def _bind(var: TypeVar, type: Type, both: Callable[[Type, Type], None]) -> None:
     """Solves a variable. `both` unifies a part of its constraints with a part of the type."""
     target = resolve(type)
-    if not isinstance(target, Prim):
+    if not isinstance(target, Primitive):
         _move_out(var, type)
     if isinstance(target, TypeVar) and not target.rigid:
         _merge(var, target, both)
