@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import inspect
 import os
+import threading
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from dpc import introspection
 from dpc.lang.errors import CompileError, Source
 from dpc.lang.packed import Leaf, Packed, Rows
 from dpc.runtime.arguments import to_leaves
@@ -20,7 +23,10 @@ from dpc.runtime.select import BACKENDS, default_backend, get_backend
 from dpc.runtime.transfer import Transfer
 
 if TYPE_CHECKING:
+    from dpc.lang import core
     from dpc.lang.frontend import CheckedProgram
+
+Code = Callable[[list[Leaf[Any]]], list[Leaf[Any]]]
 
 
 def load(path: str | os.PathLike[str], backend: str | None = None) -> Module:
@@ -60,8 +66,11 @@ def check_fully(source: Source) -> CheckedProgram:
 class Module:
     """Has one attribute for each entry point, and no other public one."""
 
+    __slots__ = ("__dict__", "__recipe", "__weakref__")  # The dict holds only entry points.
+
     def __init__(self, program: CheckedProgram, backend: str | None) -> None:
         backend = choose_backend(backend)
+        self.__recipe = program.sources, backend
         vars(self).update({name: Entry(program, name, backend) for name in program.entries})
 
     def __getattr__(self, name: str) -> Entry:
@@ -69,6 +78,9 @@ class Module:
 
     def __repr__(self) -> str:
         return f"<dpc module with entry points: {', '.join(vars(self))}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, self.__recipe
 
 
 def no_such_entry(name: str, entries: Sequence[str]) -> str:
@@ -93,14 +105,25 @@ class Entry:
         self.backend = backend
         self.params = [Layout(param.type) for param in self.signature.params]
         self.result = Layout(self.signature.result)
+        self.device = None if backend == "interp" else get_backend(backend)
         self._program = program
-        self._device = None if backend == "interp" else get_backend(backend)
+        self.__name__ = name
+        self.__doc__ = f"{introspection.doc_comment(self.signature.span)}\n\n{self!r}".lstrip()
+
+    @cached_property
+    def __signature__(self) -> inspect.Signature:
+        return introspection.python_signature(self.signature)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, (self._program.sources, self.backend, self.signature.name)
 
     def __repr__(self) -> str:
         params = "".join(f" ({param.name}: {param.type})" for param in self.signature.params)
         return f"entry {self.signature.name}{params} : {self.signature.result}"
 
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, /, *args: Any, **named: Any) -> Any:
+        if named:
+            args = self._in_order(args, named)
         if len(args) != len(self.params):
             if args or any(layout.type != UNIT for layout in self.params):
                 raise TypeError(self.wrong_count(len(args)))
@@ -113,6 +136,15 @@ class Entry:
                 name = self.signature.params[position].name
                 raise misfit.kind(f"argument {misfit.message(name)}") from None
         return self.run(leaves)
+
+    def _in_order(self, args: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
+        try:
+            self.__signature__.bind_partial(
+                *args, **named
+            )  # A misspelt name is the likelier fault.
+            return self.__signature__.bind(*args, **named).args
+        except TypeError as error:
+            raise TypeError(f"{error}, for {self!r}") from None
 
     def wrong_count(self, given: int) -> str:
         count = len(self.params)
@@ -130,22 +162,42 @@ class Entry:
         return leaves
 
     def _check_home(self, storage: Storage) -> None:
-        if isinstance(storage, Buffer) and storage.backend is not self._device:
+        if isinstance(storage, Buffer) and storage.backend is not self.device:
             problem = f"it is on {storage.backend.name}, but the program runs on {self.backend}"
             raise Misfit(ValueError, problem)
 
     def run(self, leaves: list[Leaf[Storage]]) -> Any:
-        code, device = self._code, self._device
+        device = self.device
         if device is None:
-            return from_leaves(code(leaves), self.result, Publisher())
-        with device.active():
+            return from_leaves(self._code(leaves), self.result, Publisher())
+        with device.active():  # So of several threads, only the first compiles.
             transfer = Transfer(device)
-            results = code(transfer.upload(leaves))
+            results = self._code(transfer.upload(leaves))
             device.synchronize()  # A failed check must be raised by the call that caused it.
             return from_leaves(results, self.result, transfer)
 
     @cached_property
-    def _code(self) -> Callable[[list[Leaf[Any]]], list[Leaf[Any]]]:
+    def _code(self) -> Code:
+        return self._compile(self._program.elaborate(self.signature.name))
+
+    def _compile(self, program: core.Program) -> Code:
         from dpc.pipeline import compile_entry  # The passes are slow to import.
 
-        return compile_entry(self._program.elaborate(self.signature.name), self.backend)
+        return compile_entry(program, self.backend)
+
+
+_unpickling = threading.Lock()
+
+
+def _unpickle(sources: tuple[Source, ...], backend: str, entry: str = "") -> Module | Entry:
+    """Equal pickles give one module, so that a worker compiles once however many tasks it gets."""
+    with _unpickling:
+        module = _shared_module(sources, backend)
+    return getattr(module, entry) if entry else module
+
+
+@lru_cache(maxsize=256)
+def _shared_module(sources: tuple[Source, ...], backend: str) -> Module:
+    from dpc.bundle import check_bundle
+
+    return Module(check_bundle(sources), backend)

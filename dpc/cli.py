@@ -1,4 +1,4 @@
-"""The `dpc` command."""
+"""The `dpc` command. Each tool is imported by its own command, so that `dpc run` starts quickly."""
 
 import argparse
 import os
@@ -80,16 +80,53 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     output.add_argument(
         "-o", "--output", type=Path, metavar="FILE", help="write a .npy, .npz or .json file"
     )
+    run.add_argument(
+        "--profile", action="store_true", help="report each kernel's time and bytes, by source line"
+    )
+    run.add_argument(
+        "--check-operators",
+        action="store_true",
+        help="first test the operators of reduce, scan and hist on the values that they meet",
+    )
     check = command("check", _check, "report the errors in programs without running them")
     check.add_argument("files", metavar="FILE", nargs="+")
     test = command("test", _test, "run the `-- ==` blocks of programs, or of folders of them")
-    test.add_argument("paths", metavar="PATH", nargs="+", type=Path)
+    test.add_argument(
+        "-j", "--jobs", type=_positive, metavar="N", help="programs at once; default: one per core"
+    )
+    test.add_argument(
+        "--random",
+        type=_positive,
+        default=0,
+        metavar="N",
+        help="also compare each entry point with the interpreter on N random inputs",
+    )
+    test.add_argument(
+        "--seed", type=_positive, default=1, metavar="N", help="for --random and properties"
+    )
+    bench = command("bench", _bench, "time the cases in the `-- ==` blocks of programs")
+    bench.add_argument(
+        "-r", "--runs", type=_positive, metavar="N", help="default: at least 10, and half a second"
+    )
+    bench.add_argument("--json", metavar="FILE", help="write every time; - is standard output")
+    explain = command("explain", _explain, "say what each line of a program is compiled to")
+    explain.add_argument("file", metavar="FILE")
     dump = command("dump", _dump, "print an entry point at one stage of the compiler")
     dump.add_argument("file", metavar="FILE")
     dump.add_argument("--stage", required=True, help="an unknown one lists the stages")
+    repl = command("repl", _repl, "evaluate expressions and definitions as they are typed")
+    repl.add_argument("file", metavar="FILE", nargs="?", help="a program to load first")
+    command("doctor", _doctor, "try each back end, and list the optional extras")
+    for subparser in (test, bench):
+        subparser.add_argument("paths", metavar="PATH", nargs="+", type=Path)
+        subparser.add_argument(
+            "--exclude", action="append", default=[], metavar="TAG", help="skip what has this tag"
+        )
+    for subparser in (test, bench, explain):
+        subparser.add_argument("-e", "--entry", help="default: every entry point")
     for subparser in (run, dump):
         subparser.add_argument("-e", "--entry", default="main", help="default: main")
-    for subparser in (run, test):
+    for subparser in (run, test, bench, repl):
         subparser.add_argument(
             "--backend", choices=BACKENDS, help="default: cuda if there is a device, else cpu"
         )
@@ -101,9 +138,15 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     return commands.choices[argv[0]].parse_intermixed_args(words)
 
 
+def _positive(word: str) -> int:
+    if not word.isdecimal() or not int(word):
+        raise argparse.ArgumentTypeError(f"{word.strip()!r} is not a positive whole number")
+    return int(word)
+
+
 def _program(options: argparse.Namespace) -> "CheckedProgram":
     program = api.check(api.read_source(options.file))
-    if options.entry not in program.entries:
+    if options.entry is not None and options.entry not in program.entries:
         raise Error(f"{options.file}: {api.no_such_entry(options.entry, list(program.entries))}")
     return program
 
@@ -111,6 +154,8 @@ def _program(options: argparse.Namespace) -> "CheckedProgram":
 def _run(options: argparse.Namespace) -> int:
     program = _program(options)
     entry = api.Entry(program, options.entry, api.choose_backend(options.backend))
+    if options.profile and not entry.device:
+        options.parser.error("argument --profile: the interp back end has no kernels to time")
     save = options.output and files.writer(options.output, entry.result)
     if options.args or not sys.stdin or all(layout.type == UNIT for layout in entry.params):
         leaves = inputs.from_command_line(entry, options.args)
@@ -120,7 +165,17 @@ def _run(options: argparse.Namespace) -> int:
         reader = Reader("<stdin>", sys.stdin.buffer.read())
         leaves = inputs.from_stream(entry, reader)
         reader.expect_end()
-    result = entry.run(leaves)
+    if options.check_operators:
+        from dpc.tools.operators import check_operators
+
+        check_operators(program.elaborate(options.entry), leaves)
+    if options.profile:
+        from dpc.tools.profile import profile
+
+        result, report = profile(program, options.entry, entry.backend, leaves)
+        print(report, file=sys.stderr)
+    else:
+        result = entry.run(leaves)
     if save:
         save(result)
     elif options.binary:
@@ -143,9 +198,47 @@ def _check(options: argparse.Namespace) -> int:
 
 
 def _test(options: argparse.Namespace) -> int:
-    from dpc.testing import run_paths
+    from dpc.testing import Plan, run_paths
 
-    return OK if run_paths(options.paths, api.choose_backend(options.backend)) else FAULT
+    backend = api.choose_backend(options.backend)
+    if options.random and backend == "interp":
+        options.parser.error("argument --random: it compares another back end with interp")
+    plan = Plan(options.entry, frozenset(options.exclude), options.random, options.seed)
+    return OK if run_paths(options.paths, backend, plan, options.jobs) else FAULT
+
+
+def _bench(options: argparse.Namespace) -> int:
+    from dpc.tools.bench import Bench
+
+    if options.json and options.json.endswith((".dp", ".fut")):
+        options.parser.error(f"argument --json: this would overwrite the program {options.json}")
+    backend = api.choose_backend(options.backend)
+    bench = Bench(backend, options.entry, frozenset(options.exclude), options.runs, options.json)
+    return OK if bench.run(options.paths) else FAULT
+
+
+def _explain(options: argparse.Namespace) -> int:
+    from dpc.tools.explain import explain
+
+    program = _program(options)
+    if not program.entries:
+        raise Error(f"{options.file}: the program has no entry point")
+    names = [options.entry] if options.entry else program.entries
+    print("\n\n".join(explain(program.elaborate(name)) for name in names))
+    return OK
+
+
+def _repl(options: argparse.Namespace) -> int:
+    from dpc.tools.repl import repl
+
+    repl(api.choose_backend(options.backend), options.file)
+    return OK
+
+
+def _doctor(options: argparse.Namespace) -> int:
+    from dpc.tools.doctor import doctor
+
+    return OK if doctor() else FAULT
 
 
 def _dump(options: argparse.Namespace) -> int:

@@ -1,23 +1,25 @@
 """Finds the test cases in a program's `-- ==` comments."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
 
-from dpc.lang.errors import Source, Span
+from dpc.lang.errors import Error, Source, Span
 from dpc.runtime.reader import STRING, Reader
 
-_BLOCK = re.compile(rb"(?m)^-- ==[ \t]*$((?:\n--(?! ==[ \t]*$).*)*)")
+_BLOCK = re.compile(rb"(?m)^--[ \t]*==[ \t]*$((?:\n--(?![ \t]*==[ \t]*$).*)*)")
 _TAGS = re.compile(rb"tags\s*\{([^}]*)\}")
 _TAG = re.compile(rb"(?!input\b)[\w-]+")
 _ENTRIES = re.compile(rb"entry:(.*)")
+_PROPERTIES = re.compile(rb"property:(.*)")
 _ERROR = re.compile(rb"error:(.*)")
 _AUTO_OUTPUT = re.compile(rb"auto\s+output\b")
 _FILE = re.compile(rb"@\s*(\S+)")
 _TO_NEXT_BRACE = re.compile(rb'(?:[^{}"-]+|--.*|-|' + STRING.pattern + rb")*+")
-# These assert things about Futhark's own compiler, or drive its property tester.
-_IGNORED = re.compile(rb"structure\b[^{]*\{[^}]*\}|(?:warning|property):.*")
+# These assert things about Futhark's own compiler.
+_IGNORED = re.compile(rb"structure\b[^{]*\{[^}]*\}|warning:.*")
 
 
 class Expect(Enum):
@@ -33,6 +35,7 @@ Values = Path | int
 @dataclass(frozen=True, slots=True)
 class Case:
     entry: str
+    name: str  # Empty if it was given none.
     tags: frozenset[str]
     inputs: Values
     expected: Values | Expect | re.Pattern[str]  # A pattern is that of an error.
@@ -45,7 +48,19 @@ class Suite:
     text: bytes  # The source, with blanks for the `--` of each line of a block.
     tags: set[str] = field(default_factory=set)
     cases: list[Case] = field(default_factory=list)
+    properties: list[str] = field(default_factory=list)
     compile_error: re.Pattern[str] | None = None
+
+
+def programs_in(paths: Sequence[Path]) -> list[Path]:
+    """The files among the paths, and the programs anywhere in the folders."""
+    programs = []
+    for path in paths:
+        inside = sorted(file for file in path.rglob("*") if file.suffix in (".dp", ".fut"))
+        if path.is_dir() and not inside:
+            raise Error(f"there is no .dp or .fut file in {path}")
+        programs += inside or [path]
+    return programs
 
 
 def parse(source: Source) -> Suite:
@@ -65,6 +80,8 @@ def _parse_block(reader: Reader, suite: Suite) -> None:
             suite.tags.update(tags[1].decode().split())
         elif names := reader.match(_ENTRIES):
             entries = names[1].decode().split()
+        elif names := reader.match(_PROPERTIES):
+            suite.properties += names[1].decode().split()
         elif reader.at(b"error:"):
             suite.compile_error = _error_pattern(reader)
         elif not reader.match(_IGNORED):
@@ -74,7 +91,7 @@ def _parse_block(reader: Reader, suite: Suite) -> None:
 def _parse_case(reader: Reader, entries: list[str], source: Source) -> list[Case]:
     place = reader.span()
     span = Span(source, place.start, place.end)
-    reader.match(STRING)  # The name of the case.
+    name = quoted[1].decode() if (quoted := reader.match(STRING)) else ""
     tags = set()
     while tag := reader.match(_TAG):
         tags.add(tag[0].decode())
@@ -88,22 +105,30 @@ def _parse_case(reader: Reader, entries: list[str], source: Source) -> list[Case
         expected = _values(reader, folder)
     elif reader.at(b"error:"):
         expected = _error_pattern(reader)
-    return [Case(entry, frozenset(tags), inputs, expected, span) for entry in entries]
+    return [Case(entry, name, frozenset(tags), inputs, expected, span) for entry in entries]
 
 
 def _values(reader: Reader, folder: Path) -> Values:
     if file := reader.match(_FILE):
         return folder / file[1].decode()
     reader.expect(b"{")
-    start, depth = reader.position, 1
+    start = reader.position
+    skip_braces(reader)
+    return start
+
+
+def skip_braces(reader: Reader) -> int:
+    """Moves past the brace that closes the one it is in, and gives the place of that brace."""
+    depth = 1
     while depth:
         reader.match(_TO_NEXT_BRACE)
+        end = reader.position
         if reader.accept(b"{"):
             depth += 1
         else:
             reader.expect(b"}")
             depth -= 1
-    return start
+    return end
 
 
 def _error_pattern(reader: Reader) -> re.Pattern[str]:

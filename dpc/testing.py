@@ -1,34 +1,35 @@
-"""Runs the test cases of programs, and compares their results with the expected ones."""
+"""`dpc test`: runs the test blocks of programs, and reports what failed."""
 
-import gzip
+import multiprocessing
 import re
-import zlib
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cache
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
-import numpy as np
-from numpy.typing import NDArray
+from tqdm import tqdm
 
-from dpc import api, inputs, testblocks
+from dpc import api, testblocks
 from dpc.lang.errors import CompileError, Error, RunError
-from dpc.lang.packed import Leaf, Packed, Rows
-from dpc.lang.prims import Prim
-from dpc.runtime import files, writer
-from dpc.runtime.arguments import to_leaves
-from dpc.runtime.casting import Misfit
-from dpc.runtime.layout import Layout
-from dpc.runtime.reader import Reader
-from dpc.runtime.results import Publisher, from_leaves
-from dpc.testblocks import Case, Expect, Suite, Values
+from dpc.testblocks import Case, Expect
+from dpc.tools.cases import Subject, failure, unwanted_tags
+from dpc.tools.compare import compare
+from dpc.tools.fuzz import agrees_with_interpreter, check_property
 
-# As a fraction of an array's largest expected element, or of 1. Futhark's tests assume this value.
-_TOLERANCE = 0.002
-_DISABLING = {"disable", "notest"}
-_RANDOM_TYPE = re.compile(rb"((?:\[\d[\d_]*\])*)([iuf]\d+|bool)\b(?!\.)")
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """Which tests to run."""
+
+    entry: str | None = None
+    excluded: frozenset[str] = frozenset()  # Tags.
+    random: int = 0  # Inputs for each entry point, on which it must agree with the interpreter.
+    seed: int = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,77 +38,116 @@ class Outcome:
     report: str = ""
 
 
-def run_paths(paths: Sequence[Path], backend: str) -> bool:
-    """Prints each failure and a summary, and tells whether nothing failed."""
-    programs = [program for path in paths for program in _programs(path)]
+_EVERYTHING = Plan()
+_PASSED, _SKIPPED = Outcome("passed"), Outcome("skipped")
+
+
+def run_paths(
+    paths: Sequence[Path], backend: str, plan: Plan = _EVERYTHING, jobs: int | None = 1
+) -> bool:
+    """Prints each failure and a summary, and tells whether nothing failed.
+
+    With None for `jobs`, each core runs programs.
+    """
+    programs = testblocks.programs_in(paths)
     tally: Counter[str] = Counter()
-    for program in programs:
-        for outcome in run_file(program, backend):
-            tally[outcome.verdict] += 1
-            if outcome.verdict == "failed":
-                print(outcome.report, end="\n\n", flush=True)
+    with ExitStack() as stack:
+        work = partial(run_file, backend=backend, plan=plan)
+        results = _mapper(stack, len(programs), jobs)(work, programs)
+        # The bar shows only on a terminal.
+        bar = tqdm(results, total=len(programs), unit="program", leave=False, disable=None)
+        for outcomes in stack.enter_context(bar):
+            for outcome in outcomes:
+                tally[outcome.verdict] += 1
+                if outcome.verdict == "failed":
+                    bar.write(outcome.report, end="\n\n")
+                    sys.stdout.flush()
+            bar.set_postfix_str(f"{tally['failed']} failed", refresh=False)
+    if plan.entry and not tally:
+        raise Error(f"there is no test of an entry point `{plan.entry}`")
     counts = (f"{tally[verdict]} {verdict}" for verdict in ("passed", "failed", "skipped"))
     print(f"{', '.join(counts)} on {backend}")
     return not tally["failed"]
 
 
-def _programs(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path]
-    if programs := sorted(file for file in path.rglob("*") if file.suffix in (".dp", ".fut")):
-        return programs
-    raise Error(f"there is no .dp or .fut file in {path}")
+def _mapper(
+    stack: ExitStack, tasks: int, jobs: int | None
+) -> Callable[..., Iterator[list[Outcome]]]:
+    if jobs is None and tasks > 1:
+        from dpc.runtime.threads import thread_count  # It imports LLVM.
+
+        jobs = thread_count()
+    if (jobs := min(jobs or 1, tasks)) == 1:
+        return map
+    # A CUDA context does not survive a fork.
+    pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"))
+    stack.callback(pool.shutdown, cancel_futures=True)
+    return pool.map
 
 
-def run_file(path: Path, backend: str) -> Iterator[Outcome]:
+def run_file(path: Path, backend: str, plan: Plan = _EVERYTHING) -> list[Outcome]:
     """One outcome for each case. A program with none only has to compile."""
+    try:
+        return list(_outcomes(path, backend, plan))
+    except Exception as bug:
+        bug.add_note(f"while testing {path}")
+        raise
+
+
+def _outcomes(path: Path, backend: str, plan: Plan) -> Iterator[Outcome]:
+    unwanted = {"notest", *unwanted_tags(backend), *plan.excluded}
     suite = None
     try:
         suite = testblocks.parse(api.read_source(path))
-        if suite.tags & _DISABLING:
-            yield Outcome("skipped")
+        if suite.tags & unwanted:
+            yield _SKIPPED
             return
-        program = (api.check if suite.cases else api.check_fully)(suite.source)
+        has_tests = bool(suite.cases or suite.properties)
+        subject = Subject(
+            suite, (api.check if has_tests else api.check_fully)(suite.source), backend
+        )
     except Error as error:
         wanted = suite and suite.compile_error
         passed = wanted and isinstance(error, CompileError) and _matches(wanted, error)
-        yield Outcome("passed") if passed else Outcome("failed", str(error))
+        yield _PASSED if passed else Outcome("failed", str(error))
         return
     if suite.compile_error:
         yield Outcome("failed", f"{path}: expected an error, but the program compiles")
-    elif not suite.cases:
-        yield Outcome("passed")
-
-    @cache
-    def entry(name: str, backend: str) -> api.Entry:
-        if name not in program.entries:
-            raise RunError(api.no_such_entry(name, list(program.entries)))
-        return api.Entry(program, name, backend)
-
+    elif not has_tests and not plan.entry:
+        yield _PASSED
     for case in suite.cases:
-        if case.tags & {*_DISABLING, "script"} or ("compiled" in case.tags and backend == "interp"):
-            yield Outcome("skipped")
-            continue
-        try:
-            _run_case(suite, case, entry, backend)
-        except Error as error:
-            headline = Error(f"`{case.entry}` failed this case", case.span)
-            yield Outcome("failed", f"{headline}\n{error}")
-        else:
-            yield Outcome("passed")
+        if plan.entry in (None, case.entry):
+            yield _SKIPPED if case.tags & unwanted else _case_outcome(subject, case)
+    for name in suite.properties:
+        if plan.entry in (None, name):
+            yield _outcome(partial(check_property, subject, name, plan.seed))
+    for name in subject.program.entries if plan.random else ():
+        if plan.entry in (None, name):
+            yield _outcome(partial(agrees_with_interpreter, subject, name, plan.random, plan.seed))
+
+
+def _outcome(test: Callable[[], bool | None]) -> Outcome:
+    """A test gives False if it found nothing to try."""
+    try:
+        return _SKIPPED if test() is False else _PASSED
+    except Error as error:
+        return Outcome("failed", str(error))
+
+
+def _case_outcome(subject: Subject, case: Case) -> Outcome:
+    try:
+        _run_case(subject, case)
+    except Error as error:
+        return Outcome("failed", failure(case, error))
+    return _PASSED
 
 
 def _matches(pattern: re.Pattern[str], error: Error) -> bool:
     return pattern.search(f"{error.problem}\n{error.hint}") is not None
 
 
-def _run_case(
-    suite: Suite, case: Case, entry_on: Callable[[str, str], api.Entry], backend: str
-) -> None:
-    entry = entry_on(case.entry, backend)
-    reader = _open(suite, case.inputs, _RandomReader if "random" in case.tags else Reader)
-    args = inputs.from_stream(entry, reader)
-    _close(reader, case.inputs)
+def _run_case(subject: Subject, case: Case) -> None:
+    entry, args = subject.entry(case.entry), subject.arguments(case)
     if isinstance(case.expected, re.Pattern):
         try:
             entry.run(args)
@@ -117,90 +157,6 @@ def _run_case(
             raise Error(f"expected an error like `{case.expected.pattern}`, got\n{error}") from None
         raise Error("expected an error, but the program succeeded")
     result = entry.run(args)
-    if case.expected is Expect.AS_INTERPRETED and backend != "interp":
-        _compare(result, entry_on(case.entry, "interp").run(args), entry.result)
-    elif not isinstance(case.expected, Expect):
-        reader = _open(suite, case.expected, Reader)
-        expected = reader.value(entry.result)
-        _close(reader, case.expected)
-        _compare(result, expected, entry.result)
-
-
-def _open(suite: Suite, values: Values, kind: type[Reader]) -> Reader:
-    if isinstance(values, int):
-        return kind(suite.source.path, suite.text, values)
-    try:
-        data = values.read_bytes()
-        return kind(str(values), gzip.decompress(data) if values.suffix == ".gz" else data)
-    except (OSError, EOFError, zlib.error) as error:
-        raise RunError(f"cannot read {values}: {files.reason(error)}") from None
-
-
-def _close(reader: Reader, values: Values) -> None:
-    if isinstance(values, int):
-        reader.expect(b"}")
-    else:
-        reader.expect_end()
-
-
-class _RandomReader(Reader):
-    """Takes a type with sizes, such as `[10][3]f32`, for a value that is the same on every run."""
-
-    def value(self, layout: Layout) -> Any:
-        found = _RANDOM_TYPE.match(self.data, self.position)
-        if not found or not isinstance(layout.base, Prim):
-            return super().value(layout)
-        shape = [int(size) for size in re.findall(rb"[\d_]+", found[1])]
-        if (len(shape), found[2].decode()) != (layout.rank, str(layout.base)):
-            self.expected(layout.type)
-        self.move_to(found.end())
-        random, dtype = np.random.default_rng(self.position), layout.base.dtype
-        if layout.base.is_float:
-            return random.random(shape, dtype)
-        low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-        return random.integers(low, high, shape, dtype, endpoint=True)
-
-
-def _compare(result: Any, expected: Any, layout: Layout) -> None:
-    try:
-        wanted = to_leaves(expected, layout)
-    except Misfit as misfit:
-        raise Error(misfit.message("output")) from None
-    for got, want in zip(to_leaves(result, layout), wanted, strict=True):
-        if difference := _difference(got, want):
-            shown = [
-                _abridged(value, layout)
-                for value in (from_leaves(wanted, layout, Publisher()), result)
-            ]
-            raise Error(f"{difference}\nexpected: {shown[0]}\n     got: {shown[1]}")
-
-
-def _abridged(value: Any, layout: Layout) -> str:
-    text = " ".join(writer.lines(value, layout))
-    return text if len(text) < 400 else f"{text[:400]}..."
-
-
-def _difference(got: Leaf[Any], want: Leaf[Any]) -> str | None:
-    if not (isinstance(got, Packed) and isinstance(want, Packed)):
-        return None if _agree(np.array([got]), np.array([want])).all() else "the result differs"
-    empty = False
-    for dim, wanted in zip(got.dims, want.dims, strict=True):
-        if isinstance(dim, Rows) and isinstance(wanted, Rows):
-            if not np.array_equal(dim.offsets, wanted.offsets):
-                return "the lengths of the rows differ"
-            empty = not dim.total
-        elif dim != wanted and not (empty and wanted == 0):  # `[]` leaves inner sizes open.
-            return f"a dimension has size {dim}, not {wanted}"
-        else:
-            empty = empty or dim == 0
-    for at in np.flatnonzero(~_agree(got.data, want.data))[:1]:
-        return f"element {at}, counted across all rows, is {got.data[at]}, not {want.data[at]}"
-    return None
-
-
-def _agree(got: NDArray[Any], want: NDArray[Any]) -> NDArray[np.bool_]:
-    if want.dtype.kind != "f":
-        return np.asarray(got == want)
-    scale = np.abs(want[np.isfinite(want)]).max(initial=1)
-    with np.errstate(over="ignore"):
-        return np.asarray(np.isclose(got, want, rtol=0, atol=_TOLERANCE * scale, equal_nan=True))
+    subject.check_output(case, result)
+    if case.expected is Expect.AS_INTERPRETED and subject.backend != "interp":
+        compare(result, subject.entry(case.entry, "interp").run(args), entry.result)

@@ -1,7 +1,12 @@
 """The Python API, on every back end."""
 
+import inspect
+import pickle
+import pydoc
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -143,3 +148,62 @@ def test_device_values_are_neither_cast_nor_moved(module, device):
         module.same(resident)
     with pytest.raises(ValueError, match=f"argument xs: it is on {device}"):
         dpc.compile(SOURCE, backend="interp").same(dpc.to_device(np.ones(2, np.float32), device))
+
+
+DOCUMENTED = """
+-- Not this.
+-- | Picks elements.
+--
+-- Indices count from 0.
+-- ==
+-- input { [1] [0] }
+#[noinline]
+entry pick (xs': []f32) (is: []i64) = map (\\i -> xs'[i]) is
+entry seven () = 7u8
+"""
+
+
+def test_signatures_and_docstrings():
+    module = dpc.compile(DOCUMENTED, backend="interp")
+    assert str(inspect.signature(module.pick)) == "(xs_: '[]f32', is_: '[]i64') -> '[]f32'"
+    assert module.pick.__doc__ == f"Picks elements.\n\nIndices count from 0.\n\n{module.pick!r}"
+    assert module.seven.__doc__ == repr(module.seven)
+    assert "Picks elements." in pydoc.render_doc(module.pick)
+
+
+def test_keyword_arguments():
+    pick = dpc.compile(DOCUMENTED, backend="interp").pick
+    assert pick(is_=[1], xs_=[3, 4]) == pick([3, 4], is_=[1]) == 4
+    with pytest.raises(TypeError, match=r"unexpected keyword argument 'ys'.*for entry pick"):
+        pick([3], ys=[0])
+    with pytest.raises(TypeError, match="multiple values for argument 'xs_'"):
+        pick([3], xs_=[0])
+
+
+def test_a_pickle_holds_the_imported_files_and_loads_once(tmp_path, monkeypatch):
+    for folder in ("project/app", "project/lib"):
+        (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / "project/lib/step.dp").write_text("def step (x: i32) = x + 1")
+    (tmp_path / "project/app/m.dp").write_text('import "../lib/step"\nentry main x = step x')
+    monkeypatch.chdir(tmp_path / "project/app")
+    module = dpc.load("m.dp", backend="interp")
+    whole, entry = pickle.dumps(module), pickle.dumps(module.main)
+    monkeypatch.chdir(tmp_path)
+    shutil.rmtree("project")
+    main = pickle.loads(entry)
+    assert (main(1), main.backend) == (2, "interp")
+    assert main is pickle.loads(whole).main is pickle.loads(pickle.dumps(main))
+
+
+def test_the_cell_magic(tmp_path, capsys):
+    from IPython.core.interactiveshell import InteractiveShell
+    from traitlets.config import Config
+
+    config = Config({"HistoryManager": {"enabled": False}})
+    shell = InteractiveShell(ipython_dir=str(tmp_path), config=config, user_module=ModuleType("m"))
+    shell.run_line_magic("load_ext", "dpc.tools.ipython")
+    shell.run_cell("%%dpc --backend interp\nentry twice (x: i32) = 2 * x")
+    shell.run_cell("%%dpc tools --backend interp\nentry half (x: i32) = x / 2")
+    assert shell.ev("twice(4), tools.half(4)") == (8, 2)
+    assert not shell.run_cell("%%dpc\nentry broken (x: i32) = y").success
+    assert "<cell>:2:25: unknown name `y`" in capsys.readouterr().err

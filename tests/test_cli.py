@@ -1,45 +1,19 @@
 """The `dpc` command: its output, its messages and its exit statuses."""
 
+import doctest
 import gzip
-import io
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-
-from dpc import cli
-
-SOURCE = """\
-entry main (scale: f32) (rows: [][?]f32) = map (map (* scale)) rows
-entry at (xs: []i32) (i: i64) = xs[i]
-entry both (n: i64) = (n, iota n)
-entry rows (rows: [][?]f32) = rows
-"""
-
-
-@pytest.fixture
-def dpc(tmp_path, monkeypatch, capsysbinary):
-    """Runs a command in a folder that holds p.dp, and gives its status, output and errors."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("DPC_BACKEND", "interp")
-    Path("p.dp").write_text(SOURCE)
-
-    def run(command, stdin=b""):
-        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
-        try:
-            status = cli.main(command.split())
-        except SystemExit as exit:
-            status = exit.code
-        out, err = capsysbinary.readouterr()
-        return status, out.decode("latin-1"), err.decode()
-
-    return run
+from command_support import SOURCE, command  # noqa: F401
 
 
 @pytest.mark.parametrize(
-    ("command", "stdin", "printed"),
+    ("line", "stdin", "printed"),
     [
         ("run p.dp 2 [[1,2],[]]", b"", "[[2.0f32, 4.0f32], []]\n"),
         ("run p.dp -1e1f32 --backend interp [[1]]", b"", "[[-10.0f32]]\n"),
@@ -49,12 +23,12 @@ def dpc(tmp_path, monkeypatch, capsysbinary):
         ("check p.dp p.dp", b"", ""),
     ],
 )
-def test_success(dpc, command, stdin, printed):
-    assert dpc(command, stdin) == (0, printed, "")
+def test_success(dpc, line, stdin, printed):
+    assert dpc(line, stdin) == (0, printed, "")
 
 
 @pytest.mark.parametrize(
-    ("command", "stdin", "parts"),
+    ("line", "stdin", "parts"),
     [
         ("run p.dp -e at [1] 5", b"", ["p.dp:2:", "xs[i]", "^"]),
         ("run p.dp", b"2\n[[1], [true]]", ["p.dp:1:", "`rows`", "<stdin>:2:8: expected f32"]),
@@ -71,17 +45,29 @@ def test_success(dpc, command, stdin, printed):
         ("check absent.dp p.dp missing.dp", b"", ["absent.dp", "missing.dp"]),
     ],
 )
-def test_faults(dpc, command, stdin, parts):
-    status, out, err = dpc(command, stdin)
+def test_faults(dpc, line, stdin, parts):
+    status, out, err = dpc(line, stdin)
     assert (status, out) == (1, "")
     assert [part for part in parts if part not in err] == [], err
 
 
 @pytest.mark.parametrize(
-    "command", ["", "fly", "run", "run p.dp --backend c", "dump p.dp", "dump p.dp --stage nope"]
+    "line",
+    [
+        "",
+        "fly",
+        "run",
+        "run p.dp --backend c",
+        "dump p.dp",
+        "dump p.dp --stage nope",
+        "run p.dp 2 [] --profile",
+        "test p.dp -j 0",
+        "test p.dp --random 3",
+        "bench --json p.dp p.dp",
+    ],
 )
-def test_usage_errors(dpc, command):
-    status, _, err = dpc(command)
+def test_usage_errors(dpc, line):
+    status, _, err = dpc(line)
     assert status == 2
     assert err.startswith("usage: dpc")
 
@@ -126,8 +112,8 @@ def test_dump(dpc):
 
 
 def test_a_closed_pipe_ends_quietly(dpc):
-    command = [sys.executable, "-m", "dpc", "run", "p.dp", "-e", "both", "30000"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+    words = [sys.executable, "-m", "dpc", "run", "p.dp", "-e", "both", "30000"]
+    with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         assert process.stdout.readline() == b"30000i64\n"
         process.stdout.close()
         assert process.stderr.read() == b""
@@ -137,7 +123,7 @@ def test_a_closed_pipe_ends_quietly(dpc):
 def test_start_up_imports_little():
     script = "import sys, dpc.cli; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert not {"scipy", "networkx", "parsimonious", "llvmlite"} & set(modules)
+    assert not {"scipy", "networkx", "parsimonious", "llvmlite", "tqdm", "dpc.tools"} & set(modules)
 
 
 @pytest.mark.parametrize(
@@ -157,6 +143,15 @@ def test_start_up_imports_little():
         ("random input { f32 [3][4]f32 } auto output", "1 passed", ""),
         ("entry: at\nrandom input { [3]i32 3i64 } error: 3", "1 passed", ""),
         ("input @ in.gz output @ out", "1 passed", ""),
+        ("random input { f32 [30][?3]f32 } auto output", "1 passed", ""),
+        ("random input { f32 [?][3]f32 }", "1 failed", "t.dp:2:23: expected a size"),
+        ("random input { f32 [3][?]f64 }", "1 failed", "expected f32, found `f64`"),
+        ("entry: at\ninput { [4294967297] 0 } output { -4294967295 }", "1 passed", ""),
+        ("entry: at\ninput { [0x1, 2147483648] 1 } output { -2147483648 }", "1 passed", ""),
+        ('"mine" input { 2 [[1]] } output { [] }', "1 failed", 'failed the case "mine"'),
+        ("script input { (2, rows [[1], []]) } output { [[2], []] }", "1 passed", ""),
+        ('script input { $loaddata "in.gz" } output @ out', "1 passed", ""),
+        ("no_interp input { }\nnobench input { 1 [] }", "1 passed, 0 failed, 1 skipped", ""),
         ("input @ absent", "1 failed", "cannot read cases/absent"),
         ("compiled input { 1 [] }\nstructure gpu { SegMap 1 }", "0 failed, 1 skipped", ""),
         ("tags { disable }\ninput { }", "0 failed, 1 skipped", ""),
@@ -180,3 +175,19 @@ def test_blocks(dpc, block, tally, message):
 def test_an_expected_compile_error(dpc):
     Path("t.dp").write_text("-- ==\n-- error: nowhere\nentry main (x: i32) = nowhere")
     assert dpc("test t.dp") == (0, "1 passed, 0 failed, 0 skipped on interp\n", "")
+
+
+def test_the_manual(dpc):
+    """Runs each `console` example, in a folder with the page's programs."""
+    page = (Path(__file__).parents[1] / "docs" / "command.md").read_text()
+    for text, name in re.findall(r"```futhark\n(-- (\S+)\n.*?)```", page, re.S):
+        Path(name).write_text(text)
+    sessions = "".join(re.findall(r"```console\n(.*?)```", page, re.S))
+    examples = re.findall(r"^\$ (?:echo '(.*)' \| )?dpc (.*)\n((?:[^$\n].*\n|\n)*)", sessions, re.M)
+    assert len(examples) == sessions.count("$ ")
+    for piped, line, shown in examples:
+        typed = "".join(re.findall(r"(?m)^[>|] (.*\n)", shown))
+        _, out, err = dpc(line, (piped + typed).encode())
+        expected = re.sub(r"(?m)^[>|] .*\n", "", shown)
+        flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+        assert doctest.OutputChecker().check_output(expected, out + err, flags), out + err
