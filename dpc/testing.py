@@ -2,6 +2,7 @@
 
 import multiprocessing
 import re
+import signal
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -80,7 +81,9 @@ def _mapper(
     if (jobs := min(jobs or 1, tasks)) == 1:
         return map
     # A CUDA context does not survive a fork.
-    pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"))
+    context = multiprocessing.get_context("spawn")
+    # Ctrl-C reaches the workers too, and should end them with no traceback.
+    pool = ProcessPoolExecutor(jobs, context, signal.signal, (signal.SIGINT, signal.SIG_DFL))
     stack.callback(pool.shutdown, cancel_futures=True)
     return pool.map
 

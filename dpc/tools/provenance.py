@@ -62,8 +62,10 @@ class Provenance:
                     self._acts[span, type(op.action)].add(number)
                 for save in op.saves:
                     self.working.add(span := origin_of(op, [save.value]))
-                    if isinstance(save.value, Var):  # Otherwise it only fills its buffer.
-                        self._stores[span, save.value.prim].add(number)
+                    self._stores[span, save.value.prim].add(number)
+        # All the statements of a library call have one span. If it has an action, as `hist` does,
+        # there is no telling which of its maps a store is for.
+        self._acting = {span for span, action in self._acts if issubclass(action, seg.Action)}
         # For each variable, the kernels that take it, and the variables that it flows on to.
         self._takers: defaultdict[Atom, set[int]] = defaultdict(set)
         self._flows: defaultdict[Atom, list[Var]] = defaultdict(list)
@@ -90,16 +92,16 @@ class Provenance:
             case core.Size():
                 pass
             case core.Check(values):
-                self._pass_on(values, targets, span)
+                self._pass_on(values, targets, stmt)
             case core.Tabulate(element=element):
-                self._pass_on(element.body.results, targets, span)
+                self._pass_on(element.body.results, targets, stmt)
             case core.If(condition):
                 for atoms in (*results, (condition,) * len(targets)):
-                    self._pass_on(atoms, targets, span)
+                    self._pass_on(atoms, targets, stmt)
             case core.For(initial=initial, step=step) | core.While(initial=initial, step=step):
                 for atoms in (initial, step.body.results):
-                    self._pass_on(atoms, targets, span)
-                    self._pass_on(atoms, step.params[-len(targets) :], span)
+                    self._pass_on(atoms, targets, stmt)
+                    self._pass_on(atoms, step.params[-len(targets) :], stmt)
             case core.Call(name, args):
                 self._hand_over([*args, *self._functions[name].code.body.results], span)
             case _ if kernels := self._acts.get((span, _ACTIONS.get(type(exp), object))):
@@ -109,14 +111,16 @@ class Provenance:
                     self._hand_over(exp.dests, span)
             case _:
                 for atom in chain(traverse.operands(exp), *results):
-                    self._pass_on([atom] * len(targets), targets, span)
+                    self._pass_on([atom] * len(targets), targets, stmt)
 
-    def _pass_on(self, atoms: Iterable[Atom], targets: Iterable[Var], span: Span) -> None:
-        """A value flows no further than where it is stored."""
+    def _pass_on(self, atoms: Iterable[Atom], targets: Iterable[Var], stmt: Stmt) -> None:
+        """A value flows no further than where it is known to be stored."""
+        is_unsure = stmt.span in self._acting
+        may_store = not is_unsure or bool(traverse.nested(stmt.exp))
         for atom, target in zip(atoms, targets, strict=True):
-            if stores := self._stores.get((span, target.prim)):
-                self._takers[atom] |= stores
-            else:
+            stores = self._stores.get((stmt.span, target.prim), set())
+            self._takers[atom] |= stores if may_store else set()
+            if is_unsure or not stores:
                 self._flows[atom].append(target)
 
     def _hand_over(self, atoms: Iterable[Atom], span: Span) -> None:

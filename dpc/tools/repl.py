@@ -168,6 +168,10 @@ class _Session(Importer):
             definition = self._definition(source)
             if terms.holds_function(definition.scheme.type):
                 return f"<function> : {self.type_of(expression)}"
+            unknown = terms.free_variables(definition.scheme.type)
+            if any(isinstance(var, terms.TypeVar) for var in unknown):
+                problem = f"only a part of this type is known: {show(definition.scheme.type)}"
+                raise Error(problem, hint="annotate it, as in `[] : []i32`")
             program = CheckedProgram((source,), {"it": Entry(definition)})
             entry = api.Entry(program, "it", self._backend)
             return writer.show(entry(), entry.result)
