@@ -341,15 +341,21 @@ class Kernel:
     failures: tuple[Failure, ...]
 
 
+def nested_code(stmt: Stmt) -> Code:
+    """The statements directly inside another."""
+    if isinstance(stmt, If):
+        return stmt.then + stmt.otherwise
+    if isinstance(stmt, Loop):
+        return stmt.head + stmt.body
+    return stmt.body if isinstance(stmt, Attempt) else ()
+
+
 def walk(code: Code) -> Iterator[Stmt]:
-    """Every statement, at any depth."""
-    for stmt in code:
-        yield stmt
-        match stmt:
-            case If(_, first, second) | Loop(first, _, second):
-                yield from walk(first + second)
-            case Attempt(body):
-                yield from walk(body)
+    """Every statement, at any depth, in order."""
+    pending = list(reversed(code))
+    while pending:
+        yield (stmt := pending.pop())
+        pending += nested_code(stmt)[::-1]
 
 
 def may_fail(code: Code) -> bool:

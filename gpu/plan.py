@@ -1,18 +1,15 @@
 """What a schedule needs from whatever runs its kernels: a GPU, or the simulator."""
 
-import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import cached_property
 from typing import Protocol
 
 from dpc.gpu.block_memory import use_block_accesses
-from dpc.gpu.checker import check
 from dpc.gpu.kernel import Kernel
-from dpc.lang.errors import InvalidIR
+from dpc.gpu.passes import run_passes as run_passes
 from dpc.lang.prims import Prim, Scalar
 
 LANES = 32
-PASSES: tuple[Callable[[Kernel], Kernel], ...] = (use_block_accesses,)
 
 
 class Array(Protocol):
@@ -47,29 +44,12 @@ class Routine:
 
     @cached_property
     def kernel(self) -> Kernel:
-        return run_passes(self._build(), PASSES)
+        return run_passes(self._build(), before=[use_block_accesses])
 
     def launch(self, device: Device, blocks: int, *args: Argument) -> None:
         if device not in self._loaded:
             self._loaded[device] = device.load(self.kernel)
         self._loaded[device](blocks, *args)
-
-
-def run_passes(kernel: Kernel, passes: Iterable[Callable[[Kernel], Kernel]]) -> Kernel:
-    kernel = _checked(kernel, "its schedule")
-    for rewrite in passes:
-        kernel = _checked(rewrite(kernel), rewrite.__name__)
-    return kernel
-
-
-def _checked(kernel: Kernel, author: str) -> Kernel:
-    if os.environ.get("DPC_CHECK") == "1":
-        try:
-            check(kernel)
-        except InvalidIR as error:
-            error.add_note(f"after {author}")
-            raise
-    return kernel
 
 
 def ceiling(dividend: int, divisor: int) -> int:
