@@ -6,9 +6,10 @@ from contextlib import contextmanager
 
 from dpc.lang import core
 from dpc.lang.elaborate.entry import Entry
-from dpc.lang.errors import CompileError, Source, Span
+from dpc.lang.errors import Source, Span
 from dpc.lang.recursion import recursion_limit
 from dpc.lang.signature import Signature
+from dpc.lang.syntax.parser import nested_too_deeply
 from dpc.lang.types.imports import Importer
 from dpc.lang.types.typed import Definition
 
@@ -25,10 +26,7 @@ def _compiling(source: Source) -> Iterator[None]:
         try:
             yield
         except RecursionError:
-            hint = "name some of its parts with `let` or `def`"
-            raise CompileError(
-                "the program is nested too deeply", Span(source, 0, 0), hint
-            ) from None
+            raise nested_too_deeply(Span(source, 0, 0)) from None
         finally:
             if collects:
                 gc.enable()

@@ -31,6 +31,20 @@ def test_a_syntax_error_is_found_deep_in_a_file():
         frontend.load(Source("t.dp", text))
 
 
+def test_a_note_may_be_on_another_line():
+    text = "def main =\n  let a = (1 + 2\n  let b = 3\n  in a + b"
+    with pytest.raises(CompileError) as caught:
+        frontend.load(Source("t.dp", text))
+    assert str(caught.value).splitlines() == [
+        "t.dp:3:3: syntax error: expected `,` or `)`, but found `let`",
+        "    let b = 3",
+        "    ^^^",
+        "t.dp:2:11: note: this `(` is not closed",
+        "    let a = (1 + 2",
+        "            ^",
+    ]
+
+
 def test_a_type_that_keeps_doubling_is_refused():
     with pytest.raises(CompileError, match="more than 10,000 parts"):
         frontend.load(Source("t.dp", "def f (x: i32) =\n" + "let x = (x, x)\n" * 60 + "in 0"))

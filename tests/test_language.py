@@ -9,6 +9,7 @@ import pytest
 import dpc
 from dpc import testing
 from dpc.lang import checker, core, frontend, traverse
+from dpc.lang.elaborate import calls
 from dpc.lang.errors import Source
 
 DOCS = Path(__file__).parents[1] / "docs" / "language.md"
@@ -60,6 +61,11 @@ EXPRESSIONS = [
     ("(\"hé\\n\", 'a')", ([104, 195, 169, 10], 97)),
     ("([(1, [2])] == [(1, [2])], iota 1 != filter (> 0) (iota 1))", (True, True)),
     ("[] == []", True),
+    ("let (+) a b = a * b in (2 + 3, 2 intrinsics.+ 3)", (6, 5)),
+    ("map (1 /) [-0, -0f32, -0.0, 0]", [-np.inf, -np.inf, -np.inf, np.inf]),
+    ("[(1, true), (-2, false), (3, true)]", ([1, -2, 3], [True, False, True])),
+    (str([[n, -1] for n in range(20)]), [[n, -1] for n in range(20)]),
+    (str([[n] * (n % 3) for n in range(20)]), [[n] * (n % 3) for n in range(20)]),
     # Sizes flow from types into values.
     ("map2 (+) (rep 1) (filter (> 0) [1, 0, 2])", [2, 3]),
     ("let k = 2 * 3 in unflatten (iota k)", [[0, 1, 2], [3, 4, 5]]),
@@ -76,6 +82,9 @@ EXPRESSIONS = [
     ("hist (++) [] 2 [1, 1] [[7], []]", [[], [7]]),
     ("spread 2 [] [1, 5] [[1, 2], [3]]", [[], [1, 2]]),
     ("[[1], [2, 3]] with [0] = [4, 5, 6] with [1, 1] = 7", [[4, 5, 6], [2, 7]]),
+    ("[[1, 2], [3, 4, 5]] with [::-1, 1] = [7, 8]", [[1, 8], [3, 7, 5]]),
+    ("[[1, 2], [3, 4, 5]] with [:, 1:] = [[7], [8, 9]]", [[1, 7], [3, 8, 9]]),
+    ("[[[1], [2, 3]], [[4]]] with [0, :, 0] = [7, 8]", [[[7], [8, 3]], [[4]]]),
     ("[[1, 2], [3, 4, 5]][:, 1:]", [[2], [4, 5]]),
     ("if length [1] > 0 then [[1]] else [[1], [2, 3]]", [[1]]),
     ("loop rows = [] for i < 3 do rows ++ [iota i]", [[], [0], [0, 1]]),
@@ -238,6 +247,7 @@ def test_an_empty_map_keeps_its_row_size_and_adds_no_error():
         ("[n] (_: [n]i32) (_: [n]i32) = 0", [[1], [1, 2]], "size 1, but it has size 2"),
         ("(rows: [][?]i32) = transpose rows", [ROWS], r"row 1 has size 0, not 3.*\[\?\]"),
         ("(n: i64) = (unflatten (iota (n * n)))[1, 1]", [1 << 32], "cannot cut 0 elements"),
+        ("(rows: [][?]i32) = rows with [:, 0] = [1, 2, 3]", [ROWS], "index 0 .* of size 0"),
         ("(n: i32) : i32 = ??? n", [1], r"\?\?\?"),
     ],
 )
@@ -252,6 +262,25 @@ def test_an_error_in_the_library_points_at_the_innermost_call():
     with pytest.raises(dpc.RunError, match="add up to 3") as caught:
         run(text, [2, 1])
     assert (caught.value.span.line, caught.value.span.column) == (2, 14)
+
+
+@pytest.mark.parametrize(("args", "line"), [((5, 0), 3), ((0, 5), 4)])
+@pytest.mark.parametrize("function", ["pick", "walk"])
+def test_an_error_in_a_package_shows_the_call_too(tmp_path, backend, function, args, line):
+    folder = tmp_path / "lib" / "github.com" / "é x"
+    for name, text in {
+        "a/a.fut": 'import "../b/b"\ndef pick i = at [1, 2] i\n'
+        "def walk (i: i64) : i32 = if i > 2 then walk (i - 1) else pick i",
+        "b/b.fut": "\ufeffdef at (xs: []i32) (i: i64) = xs[i] -- ñ\r\n",
+    }.items():
+        (folder / name).parent.mkdir(parents=True)
+        (folder / name).write_bytes(text.encode())
+    main = tmp_path / "main.dp"
+    text = f'import "lib/github.com/é x/a/a"\ndef main i j =\n  {function} i +\n  {function} j'
+    main.write_bytes(text.encode())
+    with pytest.raises(dpc.RunError, match=r"b\.fut:1:31: index") as caught:
+        dpc.load(main, backend).main(*args)
+    assert f"main.dp:{line}:3: note: called from here\n    {function} " in str(caught.value)
 
 
 @pytest.mark.parametrize(
@@ -279,13 +308,41 @@ def test_updates_and_commutative_operators_are_marked():
     assert [reduction.monoid.commutative for reduction in reductions] == [True, False]
 
 
-def test_functions_that_double_in_size_are_called():
-    chain = "".join(f"def f{n + 1} x = f{n} (f{n} x)\n" for n in range(100))
-    text = "def f0 (x: i32) = x + 1\n" + chain
-    program = elaborate(text + "def main x = f100 x")
-    codes = [program.main, *(function.code for function in program.functions.values())]
-    assert sum(len(code.body.stmts) for code in codes) < 20_000
-    assert run(text + "def main x = f13 x", 0) == 2**13
+def chain(first, step, length):
+    """Functions f0, f1 and so on, in whose `step` g stands for the one before."""
+    steps = (f"def f{n + 1} {step.replace('g', f'f{n}')}\n" for n in range(length))
+    return f"def f0 {first}\n{''.join(steps)}"
+
+
+def depth_of(body):
+    inner = [nested for stmt in body.stmts for nested in traverse.nested(stmt.exp)]
+    return 1 + max((depth_of(code.body) for code in inner), default=0)
+
+
+@pytest.mark.parametrize(
+    ("first", "step", "use", "expected"),
+    [
+        ("(x: i32) = x + 1", "x = g (g x)", "f# x", 2**8),
+        ("(x: i32) = x", "x = if x > 0 then g (x - 1) + 2 else g x", "(map f# [x + 3])[0]", 6),
+        ("(xs: []i32) = map (+ 1) xs", "xs = g (g xs)", "(f# [x])[0]", 2**8),
+        ("h (x: i32) : i32 = h x", "h x = g h (g h x)", "f# (+ x + 1) x", 2**8),
+    ],
+    ids=["scalars", "branches", "arrays", "function arguments"],
+)
+def test_functions_that_double_in_size_are_called(first, step, use, expected, monkeypatch):
+    monkeypatch.setattr(calls, "INLINE_LIMIT", 200)  # The same growth, from a smaller start.
+
+    def text(length):
+        return chain(first, step, length) + f"def main (x: i32) = {use.replace('#', str(length))}"
+
+    def size(length):
+        program = elaborate(text(length))
+        bodies = [program.main.body, *(f.code.body for f in program.functions.values())]
+        assert max(map(depth_of, bodies)) < 25
+        return sum(len(list(traverse.walk(body.stmts))) for body in bodies)
+
+    assert size(200) - size(100) < 100 * 12
+    assert dpc.compile(text(8), "cpu").main(0) == expected
 
 
 def test_floats_are_rounded_to_their_type():

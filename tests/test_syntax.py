@@ -1,10 +1,12 @@
 """The shape of the syntax tree, and source text that is awkward or very large."""
 
 import pytest
+from parsimonious.grammar import Grammar
 
 import dpc
+from dpc.lang import frontend
 from dpc.lang.errors import CompileError, Source
-from dpc.lang.syntax import tree
+from dpc.lang.syntax import grammar, tree
 from dpc.lang.syntax.parser import parse_file
 
 
@@ -38,6 +40,13 @@ def bracketed(exp):
     return f"({' '.join(part if isinstance(part, str) else bracketed(part) for part in parts)})"
 
 
+def test_the_grammar_is_read_as_parsimonious_reads_it():
+    theirs = Grammar(grammar.PATH.read_text(encoding="utf-8"))
+    assert [rule.as_rule() for rule in grammar.rules().values()] == [
+        rule.as_rule() for rule in theirs.values()
+    ]
+
+
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
@@ -57,6 +66,7 @@ def bracketed(exp):
         ("a with [0] = b + c with [1] = d", "(with (with a (+ b c)) d)"),
         ("a + if b then c else d + e", "(+ a (if b c (+ d e)))"),
         ("[1, -2.5e-1, 0xe-1, 3,]", "(array 1 -0.25 (- 14 1) 3)"),
+        ("[[1, -2], [3][0], (4), 5]", "(array (array 1 -2) (index (array 3) 0) 4 5)"),
         ("iffy lets' -- a comment\n '\"' '-'", "(iffy lets' 34 45)"),
     ],
 )
@@ -96,6 +106,9 @@ def test_untidy_source_means_the_same():
     with pytest.raises(CompileError) as caught:
         run(text.replace("in y", "in z"), 1)
     assert (caught.value.span.line, caught.value.span.column) == (4, 5)
+    with pytest.raises(CompileError) as caught:
+        run(text.replace("x + 1", "z + 1"), 1)
+    assert str(caught.value).endswith("\n  \tlet y = z + 1 -- ñ\n  \t        ^")
 
 
 def test_thousands_of_chained_lets():
@@ -112,6 +125,25 @@ def test_a_long_array_literal():
     assert run(f"def main (i: i64) = [{numbers}][i]", 12_345) == 12_345
 
 
-def test_endless_nesting_is_refused():
-    with pytest.raises(CompileError, match="nested too deeply"):
-        run("def main = " + "(" * 20_000 + "1" + ")" * 20_000)
+def doubling(first, step):
+    return first + "".join(step.format(n + 1, n) for n in range(60))
+
+
+MODULE = "module type s = {val x : i32}\nmodule m0 (X: s) = {def x = X.x%s}\n" % (" " * 9999)
+EXCESSES = {
+    "t.dp:2:1: the program is nested too deeply": "\ndef main = "
+    + "(" * 20_000
+    + "1"
+    + ")" * 20_000,
+    "over 8,000,000 characters": "-" * 8_000_001,
+    "over 400,000 tokens": "def main = " + "1+" * 200_000,
+    "more than 10,000 parts": doubling("type t0 = i32\n", "type t{0} = (t{1}, t{1})\n"),
+    "parametric modules expand": doubling(MODULE, "module m{0} (X: s) = m{1} (m{1} X)\n"),
+    "over 64 dimensions": "def main = " + "[" * 65 + "1" + "]" * 65,
+}
+
+
+@pytest.mark.parametrize("message", EXCESSES)
+def test_excess_is_refused(message):
+    with pytest.raises(CompileError, match=message):
+        frontend.load(Source("t.dp", EXCESSES[message]))

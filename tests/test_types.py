@@ -1,6 +1,9 @@
 """Inferred types, the module system, imports, and the library's own types."""
 
+import cProfile
+import pstats
 import re
+import shutil
 
 import pytest
 
@@ -9,7 +12,7 @@ from dpc.lang.errors import CompileError, Source, Span
 from dpc.lang.prims import Prim
 from dpc.lang.syntax.tree import Import, Name
 from dpc.lang.types.imports import Importer
-from dpc.lang.types.library import FOLDER, Library
+from dpc.lang.types.library import FOLDER, Library, _source
 from dpc.lang.types.scope import Space
 from dpc.lang.types.show import show
 
@@ -96,8 +99,51 @@ def test_imports_are_found_beside_the_importing_file(tmp_path):
         frontend.load(Source(main, 'import "lib/a"'))
 
 
+def test_a_library_may_import_and_open_others(tmp_path, monkeypatch):
+    shutil.copytree(FOLDER / "prelude", tmp_path / "prelude")
+    (tmp_path / "first.dp").write_text("def one = 1u8")
+    (tmp_path / "second.dp").write_text('import "first"\ndef two = one + one')
+    (tmp_path / "third.dp").write_text('open import "second"\nlocal open u8\ndef most = max two 3')
+    monkeypatch.setattr("dpc.lang.types.library.FOLDER", tmp_path)
+    monkeypatch.setattr("dpc.lang.types.library._source", _source.__wrapped__)
+    assert type_of_f('import "third"\ndef f = (two, most)') == "(u8, u8)"
+    for hidden in ("one", "max"):
+        with pytest.raises(CompileError, match=f"unknown name `{hidden}`"):
+            load(f'import "third"\ndef f = {hidden}')
+
+
+def test_a_type_parameter_that_stands_for_nothing_is_no_polymorphism():
+    text = "type id 'a = i64\ndef same 'a (x: id a) = x\ndef main = same"
+    assert load(text).entries["main"].result is Prim.I64
+
+
+def test_an_abstract_type_cannot_hide_a_function_from_an_entry_point():
+    with pytest.raises(CompileError, match="cannot take or give a function"):
+        load("module m : {type^ t} = {type^ t = {f: i32 -> i32}}\ndef main (_: m.t) = 1")
+
+
+def test_checking_takes_steps_in_proportion_to_the_program():
+    unit = "module f# (C: counter) = { def two = C.next (C.next C.zero) }\nmodule m# = f# "
+    unit += INTEGERS + "def g# xs = map (+ m#.two) xs\n"
+
+    def calls(count):
+        text = COUNTER + "".join(unit.replace("#", str(n)) for n in range(count))
+        with cProfile.Profile() as profile:
+            load(text)
+        return pstats.Stats(profile).total_calls
+
+    calls(1)  # Parses the prelude.
+    assert calls(60) < 10.2 * calls(6)
+
+
 def test_the_numeric_modules_have_their_module_types():
-    kinds = {"bool": "from_prim", "i8": "integral", "u64": "integral", "f32": "float"}
+    kinds = {
+        "bool": "from_prim",
+        "i8": "integral",
+        "u64": "integral",
+        "f16": "float",
+        "f32": "float",
+    }
     text = "".join(f"module {t}' : {kind} with t = {t} = {t}\n" for t, kind in kinds.items())
     assert type_of_f(text + "def f = f32.abs (f32'.sum [f32'.i8 1])") == "f32"
 

@@ -120,6 +120,19 @@ def literal(b: Builder, items: Sequence[Value], rows: Layout) -> Array:
     return leafwise(b, exps, i64(len(items)), rows)
 
 
+def cut(b: Builder, flat: Array, lengths: Sequence[int]) -> Array:
+    """Rows of known lengths, which add up to the size of the array."""
+    count, width = i64(len(lengths)), i64(lengths[0])
+    if len(set(lengths)) == 1:
+        return tabulate(
+            b, count, lambda i: window(b, flat, b.apply(Op.MUL, i, width), width, i64(1))
+        )
+    (sizes,) = b.emit(core.Constant(tuple(lengths)), [core.Type(Prim.I64, (False,))])
+    return leafwise(
+        b, [core.Segments(sizes, leaf) for leaf in flat.leaves], count, Rows(RAGGED, flat.row)
+    )
+
+
 def blank(b: Builder, layout: Layout) -> Value:
     """A value that is never looked at, such as the payload of another constructor."""
     match layout:

@@ -58,8 +58,10 @@ class Block:
 class Builder:
     def __init__(self, span: Span) -> None:
         self.span = span  # The innermost expression of the user's that is being evaluated.
+        self._program = span.source
         self.unsafe = False
         self.work = 0
+        self.array_operations = 0
         self.sizes = Sizes()
         self.prologue = Block()  # Holds the program's constants.
         self._open = [self.prologue]
@@ -102,6 +104,35 @@ class Builder:
                 stmts[number] = replace(stmts[number], attribute=attribute)
                 break
 
+    @property
+    def depth(self) -> int:
+        return len(self._open)
+
+    @property
+    def emitted(self) -> int:
+        """The number of statements in the current block."""
+        return len(self._open[-1].stmts)
+
+    def retract(self, emitted: int) -> None:
+        """Takes back the later statements of the current block."""
+        stmts = self._open[-1].stmts
+        while len(stmts) > emitted:
+            for target in stmts.pop().targets:
+                del self._homes[target]
+
+    def is_imported(self, span: Span) -> bool:
+        return span.source is not self._program
+
+    @property
+    def call_site(self) -> Span:
+        """The innermost expression of the program's own file that is being evaluated."""
+        return self.span.caller or self.span
+
+    def move_to(self, span: Span | None) -> None:
+        if span and self.is_imported(span):
+            span = Span(span.source, span.start, span.end, self.call_site)
+        self.span = span or self.span
+
     def in_scope(self, atom: Atom) -> bool:
         return isinstance(atom, Const) or self._homes.get(atom) in self._open
 
@@ -126,6 +157,7 @@ class Builder:
 
     def emit(self, exp: core.Exp, types: Sequence[core.Type]) -> tuple[Var, ...]:
         self.spend()
+        self.array_operations += isinstance(exp, core.Parallel)
         name = str(exp.op) if isinstance(exp, core.Apply) else type(exp).__name__.lower()
         targets = tuple([self._variable(name, type) for type in types])
         self._open[-1].stmts.append(core.Stmt(targets, exp, self.span))

@@ -25,6 +25,9 @@ from dpc.lang.types import terms, typed
 # A function that took more work than this to inline is called from then on, so that functions
 # which each call the one before twice do not grow exponentially. No example comes near it.
 INLINE_LIMIT = 5_000
+INLINE_ARRAY_LIMIT = 100  # The same for array operations, which cost far more to compile.
+# Inside more blocks than this, even its first use is a call: passes take time by size times depth.
+INLINE_DEPTH = 12
 # Specialisations of one function within itself. More mean a new function argument at every call.
 MAX_SPECIALISATIONS = 12
 
@@ -43,7 +46,7 @@ class Calls(Patterns):
         self._specialisations: dict[str, Specialisation] = {}
         self._latest: dict[Hashable, Specialisation] = {}
         self._unfinished: list[typed.Definition] = []
-        self._huge: set[typed.Definition] = set()
+        self._huge: set[Hashable] = set()  # Definitions, each with its function arguments.
 
     def apply(self, function: Value, args: Sequence[Value]) -> Value:
         while args:
@@ -80,17 +83,21 @@ class Calls(Patterns):
     def _saturated(self, closure: Closure, args: list[Value]) -> Value:
         b, definition = self.b, closure.definition
         b.spend()
-        if definition and (definition.recursive or definition in self._huge):
+        use = (definition, *functions_in(layout_of(tuple_of(*args))))
+        if definition and (definition.recursive or use in self._huge):
             return self._call(definition, closure, args)
-        before = b.work
+        work, operations, emitted = b.work, b.array_operations, b.emitted
         frame = self.enter(closure, args)
         result = self.eval(closure.code.body, frame)
-        if definition and closure.code.span and b.work - before > INLINE_LIMIT:
-            is_first_order = not functions_in(layout_of(tuple_of(result, *args)))
-            unnamed = [p for p in definition.scheme.params if isinstance(p, terms.SizeVar)]
-            if is_first_order and all(size in frame.bindings for size in unnamed):
-                self._huge.add(definition)
-        return result
+        if b.work - work <= INLINE_LIMIT and b.array_operations - operations <= INLINE_ARRAY_LIMIT:
+            return result
+        if not (definition and closure.code.span and _can_be_called(definition, frame, result)):
+            return result
+        self._huge.add(use)
+        if b.depth <= INLINE_DEPTH:
+            return result
+        b.retract(emitted)
+        return self._call(definition, closure, args)
 
     def _call(self, definition: typed.Definition, closure: Closure, args: list[Value]) -> Value:
         b = self.b
@@ -104,7 +111,17 @@ class Calls(Patterns):
         passed = tuple_of(*args, *sizes.values())
         params = without_sizes(layout_of(passed))
         type_key = [leaf_types(layout) for layout in types.values()]
-        key = (definition, b.unsafe, leaf_types(params), *functions_in(params), *type_key, *sizes)
+        # An error in an imported function names the call that led to it.
+        site = b.call_site if definition.recursive and b.is_imported(definition.span) else None
+        key = (
+            definition,
+            site,
+            b.unsafe,
+            leaf_types(params),
+            *functions_in(params),
+            *type_key,
+            *sizes,
+        )
         known = self._latest.get(key)
         if known is None or not all(map(b.in_scope, known.captured)):
             inner = Frame()
@@ -165,3 +182,9 @@ class Calls(Patterns):
                 own.function = core.Function(code, leaf_types(result))
         self._unfinished.pop()
         return own
+
+
+def _can_be_called(definition: typed.Definition, frame: Frame, result: Value) -> bool:
+    """Whether, by one inlining of it, a function gives only data and needs no size from a type."""
+    unnamed = [param for param in definition.scheme.params if isinstance(param, terms.SizeVar)]
+    return not functions_in(layout_of(result)) and all(size in frame.bindings for size in unnamed)

@@ -34,6 +34,8 @@ from dpc.lang.signature import (
 from dpc.lang.types import terms, typed
 from dpc.lang.types.terms import ANY, RAGGED, Type, resolve, solved
 
+MAX_RANK = 64  # That of NumPy.
+
 
 class Entry:
     def __init__(self, definition: typed.Definition) -> None:
@@ -47,28 +49,25 @@ class Entry:
             self._names.append(arrow.param.name if arrow.param else None)
             type = arrow.result
         self._result = type
-        name, span = definition.name, definition.span
-        for part in (*self._domains, type):
-            if terms.holds_function(part):
-                raise CompileError(f"the entry point `{name}` cannot take or give a function", span)
-            if any(isinstance(var, terms.TypeVar) for var in terms.free_variables(part)):
-                hint = "annotate the types of its parameters and result"
-                raise CompileError(f"the entry point `{name}` cannot be polymorphic", span, hint)
+        self._declared = declared = self._signature(None)
+        types = [declared.result, *(param.type for param in declared.params)]
+        if any(len(axes) > MAX_RANK for type in types for _, axes in leaves(type)):
+            raise self._refusal(f"cannot have an array of over {MAX_RANK} dimensions")
 
     def signature(self) -> Signature:
-        declared = self._signature(None)
         # Where the type leaves it open, only elaboration tells whether the result is ragged.
-        if any(axis.ragged for _, axes in leaves(declared.result) for axis in axes):
+        if any(axis.ragged for _, axes in leaves(self._declared.result) for axis in axes):
             return self.elaborate().signature
-        return declared
+        return self._declared
 
     def elaborate(self) -> core.Program:
         definition = self._definition
         b = Builder(definition.span)
         evaluator = Evaluator(b)
         with b.block() as block:
-            params = self._signature(None).params
-            args = [b.parameters(param.name, _layout(param.type)) for param in params]
+            args = [
+                b.parameters(param.name, _layout(param.type)) for param in self._declared.params
+            ]
             function = evaluator.eval(typed.Variable(None, definition, {}), Frame())
             checks = []
             if isinstance(function, Closure) and len(args) >= len(function.code.params) > 0:
@@ -116,7 +115,11 @@ class Entry:
                 else:
                     ragged = solved(size) is RAGGED
                 return ArrayOf(self._value_type(element, is_result, row, True), inner and ragged)
-        assert isinstance(target, terms.Record | terms.Sum)
+            case terms.Arrow():
+                raise self._refusal("cannot take or give a function")
+            case terms.TypeVar() | terms.Named():
+                hint = "annotate the types of its parameters and result"
+                raise self._refusal("cannot be polymorphic", hint)
         parts = layout if isinstance(layout, dict) else {}
         fields = {
             label: self._value_type(field, is_result, parts.get(label), inner)
@@ -130,6 +133,10 @@ class Entry:
             assert isinstance(payload, RecordOf)
             variants.append((name, tuple(type for _, type in payload.fields)))
         return SumOf(tuple(variants))
+
+    def _refusal(self, problem: str, hint: str = "") -> CompileError:
+        definition = self._definition
+        return CompileError(f"the entry point `{definition.name}` {problem}", definition.span, hint)
 
     def _is_fixed(self, size: terms.Size) -> bool:
         """Whether the arguments determine a size, so that all rows must have it."""

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import assert_never
 
+from dpc.lang import core
 from dpc.lang.core import Atom
 from dpc.lang.elaborate import arrays, control, indexing, scalars
 from dpc.lang.elaborate.builder import Builder, Message
@@ -21,8 +22,11 @@ from dpc.lang.elaborate.values import (
     layout_of,
     record,
 )
-from dpc.lang.prims import FALSE, Half, Prim
+from dpc.lang.prims import FALSE, Half, Prim, i64
 from dpc.lang.types import terms, typed
+
+# A longer table of constants is cut from one flat array, rather than taking a statement a row.
+_MAX_STACKED_ROWS = 16
 
 
 class Evaluator(Calls):
@@ -33,7 +37,8 @@ class Evaluator(Calls):
 
     def eval(self, exp: typed.Exp, frame: Frame) -> Value:
         b = self.b
-        outer, b.span = b.span, exp.span or b.span
+        outer = b.span
+        b.move_to(exp.span)
         try:
             return self._eval(exp, frame)
         finally:
@@ -82,10 +87,10 @@ class Evaluator(Calls):
             case typed.If(_, condition, then, otherwise):
                 arms = self._delayed(then, frame), self._delayed(otherwise, frame)
                 return control.branch(b, self._atom(condition, frame), *arms)
-            case typed.Array(_, elements, element_type):
-                items = [self.eval(item, frame) for item in elements]
-                rows = layout_of(items[0]) if items else self.layout(element_type, frame)
-                return arrays.literal(b, items, rows)
+            case typed.Array():
+                return self._array(exp, frame)
+            case typed.String(_, text):
+                return b.value(core.Constant(tuple(text)), Rows(i64(len(text)), Prim.U8))
             case typed.Range(_, first, second, operator, end):
                 start, stop = self._atom(first, frame), self._atom(end, frame)
                 return indexing.sequence(b, start, self._optional(second, frame), operator, stop)
@@ -130,6 +135,18 @@ class Evaluator(Calls):
             with self.b.in_prologue():
                 self._constants[target] = self.eval(target.code.body, inner)
         return self._constants[target]
+
+    def _array(self, exp: typed.Array, frame: Frame) -> Array:
+        b, elements = self.b, exp.elements
+        rows = [row for row in elements if isinstance(row, typed.Array)]
+        cells = tuple(cell for row in rows for cell in row.elements)
+        is_table = len(rows) == len(elements) > _MAX_STACKED_ROWS
+        if is_table and cells and all(isinstance(cell, typed.Literal) for cell in cells):
+            flat = self._array(replace(rows[0], elements=cells), frame)
+            return arrays.cut(b, flat, [len(row.elements) for row in rows])
+        items = [self.eval(item, frame) for item in elements]
+        row = layout_of(items[0]) if items else self.layout(exp.element_type, frame)
+        return arrays.literal(b, items, row)
 
     def _arguments(self, exp: typed.Apply, frame: Frame) -> list[Value]:
         """An argument that needs a size from a later one, as in `zip (rep 0) ys`, waits for it."""

@@ -17,7 +17,6 @@ from dpc.lang.elaborate.values import (
     layout_of,
     tuple_of,
 )
-from dpc.lang.errors import CompileError
 from dpc.lang.prims import FALSE, TRUE, Const, Op, Prim, i64
 from dpc.lang.syntax.tree import Unsized, node
 
@@ -138,8 +137,7 @@ def _replace(b: Builder, array: Array, subscript: Subscript, new: Value) -> Valu
         size, cell = cell
         if isinstance(size, Unsized):
             if any(window.count for window in windows):
-                problem = "an update cannot go through a slice into ragged rows"
-                raise CompileError(problem, b.span, "update each row under a `map`")
+                return _replace_in_rows(b, array, windows[0], subscript[1:], new)
             size = as_array(select(b, array, windows)).size
         windows.append(_checked(b, index, size))
     counts = [window.count for window in windows if window.count]
@@ -164,6 +162,19 @@ def _replace(b: Builder, array: Array, subscript: Subscript, new: Value) -> Valu
     total = reduce(lambda product, count: b.apply(Op.MUL, product, count), counts, ONE)
     exp = core.Scatter(array.leaves, total, arrays.element_code(b, element), len(windows), True)
     return b.value(exp, layout_of(array))
+
+
+def _replace_in_rows(b: Builder, array: Array, first: Window, rest: Subscript, new: Value) -> Value:
+    """An update through a slice into ragged rows, each of which has bounds of its own."""
+    old = as_array(select(b, array, [first]))
+    if first.count is None:
+        return _replace(b, array, [first], _replace(b, old, rest, new))
+    parts = as_array(arrays.coerce(b, new, Rows(first.count, as_array(new).row)))
+
+    def updated(index: Atom) -> Value:
+        return _replace(b, as_array(arrays.row(b, old, index)), rest, arrays.row(b, parts, index))
+
+    return _replace(b, array, [first], arrays.tabulate(b, first.count, updated))
 
 
 def sequence(b: Builder, first: Atom, second: Atom | None, operator: str, end: Atom) -> Array:

@@ -137,7 +137,7 @@ class Patterns(ABC):
                 self.observe(type, value, frame, again=True)
             case typed.Annotated(span, inner, written):
                 outer = self.b.span
-                self.b.span = outer if at_call else span or outer
+                self.b.move_to(None if at_call else span)
                 value = self.conform(written, value, frame, sizes)
                 self.b.span = outer
                 self._measure(sizes, [(written, value)], frame)

@@ -8,7 +8,6 @@ from typing import TypeVar
 from parsimonious.nodes import Node
 
 from dpc.lang.errors import CompileError, Source, Span
-from dpc.lang.prims import Prim
 from dpc.lang.syntax import literals, operators, tree
 from dpc.lang.syntax.tree import Exp, Field, Name, Pattern, TypeExp, joined
 
@@ -63,9 +62,9 @@ class ExpressionReader:
 
     def literal(self, node: Node) -> tree.Literal:
         span, text = self.span(node), node.text.rstrip()
-        if node.expr_name == "boolean":
-            return tree.Literal(span, text == "true", Prim.BOOL)
-        return (literals.number if node.expr_name == "number" else literals.character)(text, span)
+        return (literals.character if node.expr_name == "character" else literals.scalar)(
+            text, span
+        )
 
     # Types
 
@@ -204,8 +203,8 @@ class ExpressionReader:
             case "constructor":
                 return tree.Construct(span, self.name(node).text, ())
             case "array":
-                numbers = [item for run in take(nodes, "numbers") for item in self.numbers(run)]
-                return tree.Array(span, (*numbers, *[self.exp(item) for item in nodes]))
+                first = [item for run in take(nodes, "constants") for item in self.constants(run)]
+                return tree.Array(span, (*first, *[self.exp(item) for item in nodes]))
             case "record":
                 fields = [
                     Field(self.name(label), self.exp(value[0]) if value else self.name(label))
@@ -233,9 +232,22 @@ class ExpressionReader:
     def string(self, node: Node) -> str:
         return literals.unquote(node.text.rstrip(), self.span(node))
 
-    def numbers(self, node: Node) -> list[tree.Literal]:
-        tokens = re.compile(r"[^\s,]+").finditer(node.full_text, node.start, node.end)
-        return [literals.number(token[0], Span(self.source, *token.span())) for token in tokens]
+    def constants(self, node: Node) -> list[Exp]:
+        def scalars(start: int, end: int) -> list[Exp]:
+            tokens = re.compile(r"[^\s,]+").finditer(node.full_text, start, end)
+            return [literals.scalar(token[0], Span(self.source, *token.span())) for token in tokens]
+
+        items: list[Exp] = []
+        runs = re.compile(r"[\[(]([^\])]+).|[^\[(]+")
+        for run in runs.finditer(node.full_text, node.start, node.end):
+            span = Span(self.source, *run.span())
+            if not run[1]:
+                items += scalars(*run.span())
+            elif run[0].startswith("["):
+                items.append(tree.Array(span, tuple(scalars(*run.span(1)))))
+            else:
+                items.append(tree.Record(span, _numbered(span, scalars(*run.span(1)))))
+        return items
 
     def prefixed(self, prefix: Node, operand: Exp) -> Exp:
         operator = self.name(prefix)

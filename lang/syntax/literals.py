@@ -1,10 +1,14 @@
-"""The values of number, character and string tokens."""
+"""The values of number, bool, character and string tokens."""
 
 import re
 
 from dpc.lang.errors import CompileError, Span
-from dpc.lang.prims import PRIMITIVES
+from dpc.lang.prims import PRIMITIVES, Prim
 from dpc.lang.syntax.tree import Literal
+
+STRING = r'"(?:[^"\\\n]|\\.)*+"'
+# Names, characters and strings: a search matches these to miss the quotes and symbols inside them.
+PASSED_OVER = r"\w[\w']*|'(?:[^'\\\n]|\\.)'|" + STRING
 
 _NUMBER = re.compile(
     r"""(?P<digits> -? (?:
@@ -18,7 +22,9 @@ _ESCAPE = re.compile(r"\\(?:([0-9]{1,7})|x([0-9a-fA-F]{1,6})|(.))")
 _ESCAPED = dict(zip("abfnrtv\\\"'", "\a\b\f\n\r\t\v\\\"'", strict=True))
 
 
-def number(text: str, span: Span) -> Literal:
+def scalar(text: str, span: Span) -> Literal:
+    if text in ("true", "false"):
+        return Literal(span, text == "true", Prim.BOOL)
     found = _NUMBER.fullmatch(text.replace("_", "").lower())
     if not found:
         raise CompileError(f"`{text}` is not a number", span, "a suffix is a type, as in `1i64`")
@@ -33,6 +39,8 @@ def number(text: str, span: Span) -> Literal:
         raise CompileError("this number is too large for any type", span) from None
     if isinstance(value, float) and suffix and not suffix.is_float:
         raise CompileError(f"`{text}` has a fraction or exponent, so it cannot be {suffix}", span)
+    if suffix and suffix.is_float and digits.startswith("-") and not value:
+        value = -0.0
     return Literal(span, value, suffix)
 
 

@@ -8,9 +8,9 @@ from dpc.lang.errors import CompileError
 from dpc.lang.prims import Prim, Primitive
 from dpc.lang.syntax import tree
 from dpc.lang.types import terms, typed
-from dpc.lang.types.inference import Inference
-from dpc.lang.types.scope import Space, require_distinct
-from dpc.lang.types.show import show
+from dpc.lang.types.inference import Inference, require_modest
+from dpc.lang.types.scope import Space, require_distinct, suggestion
+from dpc.lang.types.show import count, show
 from dpc.lang.types.terms import ANY, Constructor, Parameter, Size, Symbol, Type, TypeVar
 from dpc.lang.types.unify import expect
 
@@ -41,6 +41,8 @@ class Annotations(Inference, ABC):
         with self.nested():
             params = self.type_params(binding.params)
             definition = self.type(binding.definition) if binding.definition else None
+        if definition:
+            require_modest(definition, binding.name.span)
         self.finish()
         return Constructor(binding.name.text, tuple(params), definition)
 
@@ -81,7 +83,9 @@ class Annotations(Inference, ABC):
         name, params = exp.path[-1].text, constructor.params
         if len(exp.args) != len(params):
             problem = f"the type `{name}` takes {count(len(params), 'argument')}"
-            raise CompileError(f"{problem}, but it has {len(exp.args)} here", exp.span)
+            is_postfix = not params and isinstance(exp.args[0], tree.Dimension)
+            hint = f"an array type has its brackets first, as in `[]{name}`" if is_postfix else ""
+            raise CompileError(f"{problem}, but it has {len(exp.args)} here", exp.span, hint)
         args: list[Type | Size] = []
         for param, arg in zip(params, exp.args, strict=True):
             if isinstance(param, Symbol) != isinstance(arg, tree.Dimension):
@@ -92,7 +96,10 @@ class Annotations(Inference, ABC):
         # Primitives and type parameters stand for themselves.
         if isinstance(definition, Primitive | TypeVar) and show(definition) == constructor.name:
             return definition
-        return terms.Named(constructor, tuple(args))
+        named = terms.Named(constructor, tuple(args))
+        if args:
+            require_modest(named, exp.span)
+        return named
 
     def pattern(self, pattern: tree.Pattern, type: Type, subject: str) -> typed.Pattern:
         """Declares the variables of a pattern. `subject` names the value, whose type is given."""
@@ -112,6 +119,7 @@ class Annotations(Inference, ABC):
                 pairs = zip(types.items(), fields, strict=True)
                 return typed.Fields({k: self.pattern(f.value, t, subject) for (k, t), f in pairs})
             case tree.ConstructorPattern(_, name, payload):
+                _require_variant(pattern, type)
                 sum_type = self.fresh(span)
                 sum_type.variants[name] = tuple(self.fresh() for _ in payload)
                 expect(sum_type, type, span, subject)
@@ -124,6 +132,19 @@ class Annotations(Inference, ABC):
                 return typed.Annotated(self.site(span), inner_pattern, written)
             case _:
                 assert_never(pattern)
+
+
+def _require_variant(pattern: tree.ConstructorPattern, type: Type) -> None:
+    """Where the type is known already, it is the pattern that is at fault."""
+    if not isinstance(known := terms.resolve(type), terms.Sum):
+        return
+    name, given = pattern.name, len(pattern.payload)
+    if name not in known.variants:
+        hint = suggestion(name, known.variants) or f"it has {', '.join(known.variants)}"
+        raise CompileError(f"`{show(type)}` has no constructor `{name}`", pattern.span, hint)
+    if (held := len(known.variants[name])) != given:
+        problem = f"`{name}` holds {count(held, 'value')}, but this pattern has {given}"
+        raise CompileError(problem, pattern.span)
 
 
 def arrow(domain: Type, result: Type, param: Symbol | None) -> terms.Arrow:
@@ -148,7 +169,3 @@ def require_distinct_variables(
             case tree.ConstructorPattern():
                 stack += reversed(pattern.payload)
     require_distinct(names, "variable")
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"

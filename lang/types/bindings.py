@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 
-from dpc.lang.errors import CompileError, Span
+from dpc.lang.errors import CompileError, Note, Span
 from dpc.lang.prims import Prim
 from dpc.lang.syntax import tree
 from dpc.lang.types import coverage, terms, typed, unify
@@ -83,9 +83,9 @@ class Bindings(Annotations):
             return body, type
         subject = f"the result of `{name}`" if name else "the result of this function"
         span = _result_of(exp.body).span
-        return typed.Conform(self.site(span), body, returns), self.annotate(
-            returns, type, span, subject
-        )
+        note = Note("because of this annotation", exp.returns.span) if exp.returns else None
+        annotated = self.annotate(returns, type, span, subject, note=note)
+        return typed.Conform(self.site(span), body, returns), annotated
 
     def _arrows(self, params: list[typed.Pattern], domains: Sequence[Type], result: Type) -> Type:
         for param, domain in reversed(list(zip(params, domains, strict=True))):
@@ -138,15 +138,20 @@ class Bindings(Annotations):
             checked, type = self.infer(exp)
         return checked, self.leaving(type, self.level)
 
-    def joined(self, first: Type, second: Type, exp: tree.Exp, subject: str) -> Type:
-        expect(first, second, _result_of(exp).span, subject, unify.link_unobserved)
+    def joined(
+        self, first: Type, second: Type, exps: tuple[tree.Exp, tree.Exp], model: str
+    ) -> Type:
+        """The type of either of two expressions. `model` is what a message calls the first."""
+        first_span, span = (_result_of(exp).span for exp in exps)
+        note = Note(f"this is {model}", first_span)
+        expect(first, second, span, f"like {model}, this", unify.link_unobserved, note)
         return unify.join(first, second, ANY)
 
     def conditional(self, exp: tree.If) -> Typed:
         condition = self.check(exp.condition, Prim.BOOL, "the condition")
         then, first = self.branch(exp.then)
         otherwise, second = self.branch(exp.otherwise)
-        type = self.joined(first, second, exp.otherwise, "like the `then` branch, this")
+        type = self.joined(first, second, (exp.then, exp.otherwise), "the `then` branch")
         self.forbid_functions(type, exp.span, "the result of `if`")
         return typed.If(self.site(exp.span), condition, then, otherwise), self.opened(
             type, exp.span
@@ -162,9 +167,8 @@ class Bindings(Annotations):
                 checked_pattern = self.pattern(pattern, subject_type, "the matched value")
                 checked_body, type = self.infer(body)
             type = self.leaving(type, self.level)
-            result = (
-                self.joined(result, type, body, "like the first case, this") if result else type
-            )
+            bodies = (exp.cases[0][1], body)
+            result = self.joined(result, type, bodies, "the first case") if result else type
             cases.append((checked_pattern, checked_body))
         assert result is not None
         patterns = [pattern for pattern, _ in cases]
@@ -204,7 +208,9 @@ class Bindings(Annotations):
                 variable = form.index if isinstance(form, tree.ForBelow) else form.element
                 item = self.irrefutable(variable, item_type, "each element")
             body, next_state = self.branch(exp.body)
-            type = self.joined(state, next_state, exp.body, "like the loop's initial value, this")
+            type = self.joined(
+                state, next_state, (exp.initial, exp.body), "the loop's initial value"
+            )
             kept = terms.free_variables(type)
             for var, start in starts.items():
                 if var.link is not None or var in kept:

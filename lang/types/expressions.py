@@ -2,13 +2,12 @@
 
 from typing import assert_never
 
-from dpc.lang.errors import CompileError, Span
+from dpc.lang.errors import CompileError, Note, Span
 from dpc.lang.prims import Prim, Primitive
 from dpc.lang.syntax import tree
 from dpc.lang.syntax.expressions import PREFIX
 from dpc.lang.syntax.tree import text_of
-from dpc.lang.types import sizes, terms, typed, unify
-from dpc.lang.types.annotations import count
+from dpc.lang.types import advice, sizes, terms, typed, unify
 from dpc.lang.types.bindings import Bindings, Typed
 from dpc.lang.types.scope import (
     Builtin,
@@ -19,9 +18,7 @@ from dpc.lang.types.scope import (
     Space,
     as_module,
     require_distinct,
-    suggestion,
 )
-from dpc.lang.types.show import describe
 from dpc.lang.types.terms import ANY, RAGGED, Arrow, Size, Type
 from dpc.lang.types.unify import expect
 
@@ -92,8 +89,7 @@ class Checker(Bindings):
                 sum_type.variants[name] = tuple(type for _, type in values)
                 return typed.Construct(site, name, tuple(v for v, _ in values), sum_type), sum_type
             case tree.String(_, text):
-                characters = tuple(typed.Literal(site, byte, Prim.U8) for byte in text)
-                return typed.Array(site, characters, Prim.U8), terms.Array(len(text), Prim.U8)
+                return typed.String(site, text), terms.Array(len(text), Prim.U8)
             case tree.Hole():
                 type = self.fresh()
                 return typed.Hole(site, type), type
@@ -183,6 +179,9 @@ class Checker(Bindings):
     # Annotations
 
     def size(self, exp: tree.Exp) -> Size:
+        if isinstance(exp, tree.Name) and not self.scope.get(Space.TERM, exp):
+            hint = f"declare it after the name of the definition, as in `def f [{exp.text}] ...`"
+            raise CompileError(f"unknown size `{exp.text}`", exp.span, hint)
         return sizes.size_of(self.check(exp, Prim.I64, "a size"))
 
     def _ascribe(self, span: Span, inner: tree.Exp, written: Type, coerces: bool) -> Typed:
@@ -195,8 +194,7 @@ class Checker(Bindings):
 
     def _apply(self, exp: tree.Apply) -> Typed:
         function, type = self.infer(exp.function)
-        name = text_of(exp.function.span).strip("`")
-        args, domains = [], []
+        args, domains, types = [], [], []
         for position, arg in enumerate(exp.args):
             arrow = terms.resolve(type)
             if not isinstance(arrow, Arrow):
@@ -204,15 +202,16 @@ class Checker(Bindings):
                 try:
                     unify.unify(arrow, type)
                 except unify.Mismatch:
-                    raise _not_a_function(exp, name, position, type) from None
-            subject = _argument(exp, name, position)
+                    raise advice.not_a_function(exp, position, type) from None
             value, found = self.infer(arg)
+            types.append(found)
             try:
-                expect(arrow.domain, found, arg.span, subject)
-            except CompileError as error:
-                raise CompileError(
-                    error.problem, error.span, error.hint or _origin(function, found)
-                ) from None
+                unify.unify(arrow.domain, found)
+            except unify.Mismatch as mismatch:
+                error = mismatch.error(
+                    arrow.domain, found, arg.span, advice.argument(exp, position)
+                )
+                raise advice.bad_argument(error, exp, function, types) from None
             type = arrow.result
             if arrow.param:
                 as_size = (
@@ -231,10 +230,11 @@ class Checker(Bindings):
         rule = unify.link_sizes if self._is_entry else unify.link_unobserved
         elements: list[typed.Exp] = []
         type: Type = self.fresh_array().element
+        note = Note("this is the first element", exp.elements[0].span) if exp.elements else None
         for element in exp.elements:
             checked, found = self.infer(element)
             if elements:
-                expect(type, found, element.span, "like the first element, this", rule)
+                expect(type, found, element.span, "like the first element, this", rule, note)
             type = unify.join(type, found, RAGGED) if elements else found
             elements.append(checked)
         self.forbid_functions(type, exp.span, "an element of an array")
@@ -283,7 +283,7 @@ class Checker(Bindings):
                 try:
                     unify.unify(array, row)
                 except unify.Mismatch:
-                    raise _not_an_array(type, step, position) from None
+                    raise advice.not_an_array(type, step, position) from None
             row = array.element
             if isinstance(index, tree.Slice):
                 checked, size = self._slice(index, array.size)
@@ -322,9 +322,7 @@ class Checker(Bindings):
         try:
             unify.unify(wanted, type)
         except unify.Mismatch:
-            hint = suggestion(label.text, record.fields) if isinstance(record, terms.Record) else ""
-            problem = f"{describe(type)} has no field `{label.text}`"
-            raise CompileError(problem, label.span, hint) from None
+            raise advice.no_such_field(type, label, span) from None
         return field
 
 
@@ -341,44 +339,3 @@ def _with_field(type: Type, labels: list[str], new: Type) -> Type:
     field = _with_field(record.fields[labels[0]], labels[1:], new)
     has_sizes = not isinstance(terms.resolve(field), Primitive | terms.TypeVar)
     return terms.Record({**record.fields, labels[0]: field}) if has_sizes else type
-
-
-def _argument(exp: tree.Apply, name: str, position: int) -> str:
-    if len(exp.args) == 2 and exp.args[0].span.start < exp.function.span.start:
-        return f"the {('left', 'right')[position]} operand of `{name}`"
-    if isinstance(exp.function, tree.Name) and exp.function.text in PREFIX.values():
-        return f"the operand of `{name}`"
-    return f"argument {position + 1} of `{name}`"
-
-
-def _origin(function: typed.Exp, found: Type) -> str:
-    """Where the type that is expected of an argument comes from."""
-    if isinstance(function, typed.Intrinsic) and isinstance(terms.resolve(found), terms.Array):
-        return "operators do not broadcast: `map` applies a function to each element"
-    if isinstance(function, typed.Variable) and isinstance(function.target, typed.Definition):
-        return f"`{function.target.name}` has the type {describe(function.target.scheme.type)}"
-    return ""
-
-
-def _not_a_function(exp: tree.Apply, name: str, position: int, type: Type) -> CompileError:
-    arg = exp.args[position]
-    hint = "to index an array, write no space before `[`" if isinstance(arg, tree.Array) else ""
-    if position:
-        problem = f"`{name}` takes {count(position, 'argument')}, but it has {len(exp.args)} here"
-        return CompileError(problem, arg.span, hint)
-    problem = f"`{name}` is {describe(type)}, not a function, so it takes no argument"
-    return CompileError(problem, exp.function.span, hint)
-
-
-def _not_an_array(type: Type, subscript: tree.Subscript, position: int) -> CompileError:
-    if position:
-        problem = f"{describe(type)} has {count(position, 'dimension')}"
-        return CompileError(
-            f"{problem}, but there are {len(subscript.indices)} indices", subscript.span
-        )
-    hints = {
-        Arrow: "to pass an array to a function, write a space before `[`",
-        terms.Record: "the parts of a tuple are fields, as in `pair.0`",
-    }
-    hint = next((text for kind, text in hints.items() if isinstance(terms.resolve(type), kind)), "")
-    return CompileError(f"only an array can be indexed, not {describe(type)}", subscript.span, hint)

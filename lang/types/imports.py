@@ -7,7 +7,7 @@ from dpc.lang.syntax import tree
 from dpc.lang.syntax.parser import parse_file
 from dpc.lang.types.library import Library
 from dpc.lang.types.modules import ModuleChecker
-from dpc.lang.types.scope import Module
+from dpc.lang.types.scope import Module, UnknownName
 from dpc.lang.types.typed import Definition
 
 
@@ -22,7 +22,12 @@ class Importer:
         key = os.path.realpath(source.path)
         self.sources.append(source)
         self._modules[key] = None
-        module = self._checker.structure(parse_file(source), self._library.prelude, entries)
+        try:
+            module = self._checker.structure(parse_file(source), self._library.prelude, entries)
+        except UnknownName as error:
+            if error.span and (library := self._library.exporter(tree.text_of(error.span))):
+                error.hint = f'it is in a built-in library: add `import "{library}"`'
+            raise
         self._modules[key] = module
         return module
 
@@ -35,7 +40,7 @@ class Importer:
         key = os.path.realpath(path)
         if key not in self._modules:
             try:
-                with open(path, encoding="utf-8") as file:
+                with open(path, encoding="utf-8-sig") as file:
                     text = file.read()
             except (OSError, UnicodeDecodeError) as error:
                 raise CompileError(f"cannot read {path}: {error}", exp.span) from None

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from dpc.lang.errors import CompileError, Span
+from dpc.lang.errors import CompileError, Note, Span
 from dpc.lang.prims import Prim, Primitive
 from dpc.lang.syntax import tree
 from dpc.lang.types import terms, typed
@@ -94,7 +94,13 @@ class Inference:
         return Scheme(tuple(params), type)
 
     def annotate(
-        self, written: Type, found: Type, span: Span, subject: str, rule: SizeRule = unify_sizes
+        self,
+        written: Type,
+        found: Type,
+        span: Span,
+        subject: str,
+        rule: SizeRule = unify_sizes,
+        note: Note | None = None,
     ) -> Type:
         """The type of an annotated value. `rule` compares the sizes that are written out."""
         anonymous: list[SizeVar] = []
@@ -109,7 +115,7 @@ class Inference:
             (link_sizes if wanted in anonymous else rule)(wanted, size)
 
         type = terms.map_dimensions(written, name)
-        expect(type, found, span, subject, sizes)
+        expect(type, found, span, subject, sizes, note)
         for var in anonymous:
             var.per_row = False  # The annotation makes ragged rows regular.
         return type
@@ -118,8 +124,7 @@ class Inference:
         """The type of one value, in which each existential size has an identity."""
         if isinstance(terms.follow(type), Primitive):
             return type
-        if terms.weight(type, {}) > MAX_TYPE_PARTS:
-            raise CompileError(f"this has a type of more than {MAX_TYPE_PARTS:,} parts", span)
+        require_modest(type, span)
 
         def open_size(size: Size, inner: bool) -> Size:
             target = terms.solved(size)
@@ -168,6 +173,17 @@ class Inference:
             raise CompileError(problem, var.origin, "add a type annotation")
         closed, var.variants = terms.Sum(var.variants), {}
         expect(var, closed, var.origin, "this")
+
+
+def require_modest(type: Type, span: Span) -> None:
+    """Counts the parts of a type as it is when written out."""
+    stack = [type]
+    for _ in range(MAX_TYPE_PARTS):
+        parts = terms.parts_of(terms.resolve(stack.pop(), reveal=True))
+        stack += [part for part in parts if isinstance(part, Type)]
+        if not stack:
+            return
+    raise CompileError(f"the type of this has more than {MAX_TYPE_PARTS:,} parts", span)
 
 
 def _is_argument(var: Parameter, type: Type) -> bool:

@@ -13,23 +13,34 @@ from dpc.lang.syntax import tree
 from dpc.lang.syntax.parser import parse_declaration
 from dpc.lang.types.expressions import INTRINSICS, OPERATORS
 from dpc.lang.types.modules import ModuleChecker
-from dpc.lang.types.scope import Builtin, Lazy, Meaning, Module, Space, suggestion
+from dpc.lang.types.scope import Builtin, Lazy, Meaning, Module, Space, as_module, suggestion
 from dpc.lang.types.terms import Constructor
 
 FOLDER = Path(__file__).parents[1] / "library"
 _DECLARATION = re.compile(
-    r"^(?:#\[.*\]\s+)?(local )?(def|module type|module|type)[~^]? \(?([^\s():]+)", re.MULTILINE
+    r"^(?:#\[.*\]\s+)?(local )?(def|module type|module|type|import|open)[~^]? \(?([^\s():]+)",
+    re.MULTILINE,
 )
 _SPACES = {"type": Space.TYPE, "module type": Space.SIGNATURE}
 _DIFFERENTIATION = "jvp jvp2 vjp vjp2 jmp jmp2 mjp mjp2 with_vjp with_vjp_tape"
 
-_parse = cache(parse_declaration)
+
+@cache
+def _parse(source: Source, start: int) -> tree.Declaration:
+    declaration = parse_declaration(source, start)
+    while isinstance(declaration, tree.Local):
+        declaration = declaration.declaration
+    return declaration
 
 
 @cache
 def _source(name: str) -> Source:
     path = FOLDER / f"{name}.dp"
     return Source(str(path), path.read_text(encoding="utf-8"))
+
+
+def _libraries() -> list[str]:
+    return sorted(path.stem for path in FOLDER.glob("*.dp"))
 
 
 def _named(prim: Primitive) -> Constructor:
@@ -51,6 +62,10 @@ class Library:
         members = prelude.members
         for name in OPERATORS:
             members[Space.TERM, name] = Builtin(name)
+        # A program's `intrinsics` only holds the operators, for where they are shadowed.
+        operators = Module()
+        operators.members.update(members)
+        members[Space.TERM, "intrinsics"] = operators
         for name in _DIFFERENTIATION.split():
             members[Space.TERM, name] = _unsupported("automatic differentiation is not supported")
         for name, prim in PRIMITIVES.items():
@@ -62,13 +77,22 @@ class Library:
     def load(self, exp: tree.Import) -> Module:
         if exp.name.startswith("/prelude/"):
             return self.prelude
-        names = [path.stem for path in FOLDER.glob("*.dp")]
-        if exp.name not in names:
+        if exp.name not in _libraries():
             problem = f"cannot find `{exp.name}.dp` or `{exp.name}.fut` to import"
-            raise CompileError(problem, exp.span, suggestion(exp.name, names))
-        if exp.name not in self._loaded:
-            self._loaded[exp.name] = self._index([exp.name], self.prelude)
-        return self._loaded[exp.name]
+            has_ending = exp.name.endswith((".dp", ".fut"))
+            hint = "leave out the ending" if has_ending else suggestion(exp.name, _libraries())
+            raise CompileError(problem, exp.span, hint)
+        return self._library(exp.name)
+
+    def exporter(self, name: str) -> str | None:
+        """A built-in library that has a name."""
+        key = (Space.TERM, name)
+        return next((file for file in _libraries() if key in self._library(file).members), None)
+
+    def _library(self, file: str) -> Module:
+        if file not in self._loaded:
+            self._loaded[file] = self._index([file], self.prelude)
+        return self._loaded[file]
 
     def _numeric(self, prim: Primitive, _use: Span) -> Module:
         """The module of a primitive type: the files for its kind, with `t` standing for it."""
@@ -91,20 +115,25 @@ class Library:
             scope.members[Space.TERM, "intrinsics"] = INTRINSICS
             for found in _DECLARATION.finditer(source.text):
                 is_local, keyword, name = found.groups()
-                key = (_SPACES.get(keyword, Space.TERM), name)
-                meaning = self._lazy(source, found.start(), scope)
-                scope = Module(scope)
-                scope.members[key] = meaning
-                if not is_local:
-                    exported.members[key] = meaning
+                outer_scope, scope = scope, Module(scope)
+                if keyword in ("import", "open"):
+                    scope.members.update(self._opened(source, found.start(), outer_scope).members)
+                else:
+                    key = (_SPACES.get(keyword, Space.TERM), name)
+                    scope.members[key] = self._lazy(source, found.start(), outer_scope)
+                if not is_local and keyword != "import":
+                    exported.members.update(scope.members)
         return exported
+
+    def _opened(self, source: Source, start: int, scope: Module) -> Module:
+        declaration = _parse(source, start)
+        assert isinstance(declaration, tree.Open)
+        return as_module(self._checker.module(declaration.module, scope), declaration.module.span)
 
     def _lazy(self, source: Source, start: int, scope: Module) -> Lazy:
         def check(_use: Span) -> Meaning:
             declaration = _parse(source, start)
-            while isinstance(declaration, tree.Local):
-                declaration = declaration.declaration
-            assert not isinstance(declaration, tree.Open)
+            assert not isinstance(declaration, tree.Open | tree.Local)
             return self._checker.binding(declaration, scope)
 
         return Lazy(check)

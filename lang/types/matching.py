@@ -7,11 +7,11 @@ have no code. Matching fills those in from the actual module, and the instance i
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from dpc.lang.errors import CompileError, Span
+from dpc.lang.errors import CompileError, Note, Span
 from dpc.lang.syntax.tree import Name
 from dpc.lang.types import terms, typed, unify
 from dpc.lang.types.inference import Inference
-from dpc.lang.types.scope import Functor, Meaning, Module, Signature, Space, as_module
+from dpc.lang.types.scope import Functor, Meaning, Module, Signature, Space, as_module, suggestion
 from dpc.lang.types.show import describe
 from dpc.lang.types.terms import Constructor, Named
 
@@ -77,13 +77,17 @@ class _Matcher:
             if found is None:
                 noun = "the type " if space is Space.TYPE else ""
                 problem = f"the module lacks {noun}`{prefix}{text}`, which its module type has"
-                raise CompileError(problem, self.span)
+                raise CompileError(
+                    problem, self.span, suggestion(text, module.names(space), "it has `{}`")
+                )
             if isinstance(spec, Module):
                 yield from self._pairs(found, spec, f"{prefix}{text}.")
             else:
                 yield wanted, prefix + text, found, spec
 
-    def _same(self, wanted: terms.Type, found: terms.Type, subject: str) -> None:
+    def _same(
+        self, wanted: terms.Type, found: terms.Type, subject: str, note: Note | None = None
+    ) -> None:
         try:
             unify.unify(wanted, found)
         except unify.Mismatch as mismatch:
@@ -91,7 +95,7 @@ class _Matcher:
             problem = (
                 f"by the module type, the {subject} should be {shown[0]}, but it is {shown[1]}"
             )
-            raise CompileError(problem, self.span, str(mismatch)) from None
+            raise CompileError(problem, self.span, str(mismatch), note) from None
 
     def _value(self, found: Meaning, spec: typed.Definition, name: str) -> None:
         if not isinstance(found, typed.Definition):
@@ -99,7 +103,8 @@ class _Matcher:
         inference = Inference(Module(), in_library=True)
         inference.level = 1  # That of the spec's parameters.
         instance, type = inference.instantiate(found.scheme)
-        self._same(spec.scheme.type, type, f"value `{name}`")
+        note = Note(f"`{found.name}` is defined here", found.span)
+        self._same(spec.scheme.type, type, f"value `{name}`", note)
         spec.code = typed.Lambda(None, (), (), typed.Variable(None, found, instance))
 
     def _functor(self, found: Meaning, spec: Functor) -> Functor:

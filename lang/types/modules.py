@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import assert_never
 
-from dpc.lang.errors import CompileError
+from dpc.lang.errors import CompileError, Span
 from dpc.lang.syntax import tree
 from dpc.lang.types import matching, terms, typed
 from dpc.lang.types.expressions import Checker
@@ -25,6 +25,10 @@ from dpc.lang.types.scope import (
 
 Binding = tree.Definition | tree.TypeBinding | tree.ModuleBinding | tree.SignatureBinding
 
+# Parametric modules that each apply the one before twice would take exponential time to check.
+MAX_EXPANSION = 3_000_000  # Characters of source that are checked again.
+_APPLICATION_COST = 300  # What matching an argument costs, in those characters.
+
 
 class ModuleChecker:
     """Checks the declarations of one file."""
@@ -33,6 +37,7 @@ class ModuleChecker:
         self._load = load
         self._in_library = in_library
         self._is_trial = False  # Checking against an abstract parameter, so no code will be used.
+        self._expansion = 0
 
     @contextmanager
     def _mode(self, is_trial: bool) -> Iterator[None]:
@@ -137,6 +142,7 @@ class ModuleChecker:
         """
 
         def result(inner: Module) -> Module | Functor:
+            self._expand(exp.body.span)
             if isinstance(exp.body, tree.Functor):
                 return self._parametric(exp.body, inner, tried)
             if self._is_trial and exp in tried and isinstance(exp.body, tree.ModuleAscribe):
@@ -149,6 +155,12 @@ class ModuleChecker:
                 functor.apply(functor.param.instantiate())
             tried.add(exp)
         return functor
+
+    def _expand(self, body: Span) -> None:
+        self._expansion += _APPLICATION_COST + body.end - body.start
+        if self._expansion > MAX_EXPANSION:
+            problem = "the program is too large: its parametric modules expand to over"
+            raise CompileError(f"{problem} {MAX_EXPANSION:,} characters", body)
 
     def _functor(
         self, param: tree.ModuleSpec, scope: Module, body: Callable[[Module], Module | Functor]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum
 
@@ -28,6 +29,16 @@ _HABITS: dict[Space, dict[str, str]] = {
     Space.TYPE: {"int": "i32", "long": "i64", "float": "f32", "double": "f64"},
     Space.SIGNATURE: {},
 }
+_FOREIGN = {
+    "return": "there is no `return`: the body of a function is its result",
+    "np": "NumPy is not available here; docs/language.md lists what stands in for it",
+    "print": "a program only gives results, so there is no `print`",
+    **dict.fromkeys(("+=", "-=", "*="), "variables do not change: bind a new one with `let`"),
+}
+
+
+class UnknownName(CompileError):
+    pass
 
 
 @node
@@ -92,9 +103,9 @@ class Module:
         found = self.get(space, name)
         if found is None:
             place = f" in the module `{owner}`" if owner else ""
-            habit = None if owner else _HABITS[space].get(name.text)
-            hint = f"did you mean `{habit}`?" if habit else suggestion(name.text, self.names(space))
-            raise CompileError(f"unknown {space.value} `{name.text}`{place}", name.span, hint)
+            hint = "" if owner else _explanation(space, name)
+            hint = hint or suggestion(name.text, self.names(space))
+            raise UnknownName(f"unknown {space.value} `{name.text}`{place}", name.span, hint)
         return found
 
     def lookup(self, space: Space, path: Path) -> Meaning:
@@ -116,6 +127,25 @@ class Remembered(Module):
 Meaning = Local | Definition | Builtin | Module | Functor | Constructor | Signature
 
 
+def _explanation(space: Space, name: Name) -> str:
+    """Why a name may be unknown, other than by a slip of the finger."""
+    span, word = name.span, re.escape(name.text)
+    before, after = span.source.text[: span.start], span.source.text[span.end :]
+    keyword = "(?:def|entry|module)" if space is Space.TERM else f"{space.value}[~^]?"
+    if later := re.search(rf"\b{keyword}\s+{word}(?![\w'])", after):
+        line = span.line + after.count("\n", 0, later.start())
+        return f"it is defined later, on line {line}, but a definition must come before its uses"
+    if habit := _HABITS[space].get(name.text):
+        return f"did you mean `{habit}`?"
+    if space is Space.TYPE and len(name.text) == 1:
+        return f"declare a type parameter after the name of the definition: `def f '{word} ...`"
+    if re.search(rf"\blet\s+{word}\s+[\w(](?:(?!\b(?:in|def)\b).)*\Z", before[-500:], re.DOTALL):
+        return "only a function that is defined with `def` can call itself"
+    if before.endswith("// "):
+        return "`//` divides; a comment starts with `--`"
+    return _FOREIGN.get(name.text, "")
+
+
 def as_module(meaning: Meaning | None, span: Span) -> Module:
     if isinstance(meaning, Functor):
         raise CompileError("this parametric module must be applied to a module first", span)
@@ -124,11 +154,13 @@ def as_module(meaning: Meaning | None, span: Span) -> Module:
     return meaning
 
 
-def suggestion(name: str, known: Iterable[str]) -> str:
+def suggestion(name: str, known: Iterable[str], form: str = "did you mean `{}`?") -> str:
     import difflib  # Only errors need it.
 
-    close = difflib.get_close_matches(name, sorted(set(known)), n=1, cutoff=0.65)
-    return f"did you mean `{close[0]}`?" if close else ""
+    close = difflib.get_close_matches(
+        name, sorted(k for k in set(known) if " " not in k), n=1, cutoff=0.65
+    )
+    return form.format(close[0]) if close else ""
 
 
 def require_distinct(names: Sequence[Name], noun: str) -> None:

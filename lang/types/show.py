@@ -16,6 +16,10 @@ _KINDS = {
 }
 
 
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
 def describe(type: Type) -> str:
     """A noun phrase, such as "`[n]f32`" or "a number"."""
     type = follow(type)

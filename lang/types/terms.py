@@ -284,14 +284,6 @@ def free_variables(type: Type) -> list[Parameter]:
     return list(found)
 
 
-def weight(type: Type, known: dict[int, int]) -> int:
-    """How many parts a type has when written out. `known` holds those of shared parts, by id."""
-    if id(type := follow(type)) not in known:
-        parts = [part for part in parts_of(type) if isinstance(part, Type)]
-        known[id(type)] = 1 + sum([weight(part, known) for part in parts])
-    return known[id(type)]
-
-
 def substitute_size(size: Size, substitution: Substitution) -> Size:
     match target := solved(size):
         case Symbol() | SizeVar() if target in substitution:

@@ -72,6 +72,11 @@ class Intrinsic(Node):
 
 
 @node
+class String(Node):
+    value: bytes
+
+
+@node
 class Hole(Node):
     type: Type
 
@@ -197,7 +202,7 @@ class Attributed(Node):
 
 
 Step = str | tuple["Exp | Slice", ...]
-Data = Literal | Hole | Record | Array | Construct | Range
+Data = Literal | String | Hole | Record | Array | Construct | Range
 Control = Apply | Lambda | Let | If | Loop | Match | Assert
 Exp = Data | Control | Variable | Intrinsic | Select | Update | Conform | Attributed
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Collection
 
-from dpc.lang.errors import CompileError, Span
+from dpc.lang.errors import CompileError, Note, Span
 from dpc.lang.prims import Prim, Primitive
 from dpc.lang.syntax.tree import Unsized
 from dpc.lang.types import terms
 from dpc.lang.types.scope import suggestion
-from dpc.lang.types.show import describe
+from dpc.lang.types.show import count, describe
 from dpc.lang.types.terms import (
     ANY,
     RAGGED,
@@ -31,6 +31,12 @@ SizeRule = Callable[[Size, Size], None]
 
 class Mismatch(Exception):
     """Its argument, if any, says more than the two types do."""
+
+    def error(
+        self, expected: Type, found: Type, span: Span, subject: str, note: Note | None = None
+    ) -> CompileError:
+        problem = f"{subject} should be {describe(expected)}, but it is {describe(found)}"
+        return CompileError(problem, span, str(self) or _advice(expected, found), note)
 
 
 def unify_sizes(expected: Size, found: Size) -> None:
@@ -86,14 +92,18 @@ def _solve(var: Size, size: Size) -> bool:
 
 
 def expect(
-    expected: Type, found: Type, span: Span, subject: str, sizes: SizeRule = unify_sizes
+    expected: Type,
+    found: Type,
+    span: Span,
+    subject: str,
+    sizes: SizeRule = unify_sizes,
+    note: Note | None = None,
 ) -> None:
-    """Unifies, or raises an error that begins with `subject`."""
+    """Unifies, or raises an error that begins with `subject`. `note` says why that was expected."""
     try:
         unify(expected, found, sizes)
     except Mismatch as mismatch:
-        problem = f"{subject} should be {describe(expected)}, but it is {describe(found)}"
-        raise CompileError(problem, span, str(mismatch) or _advice(expected, found)) from None
+        raise mismatch.error(expected, found, span, subject, note) from None
 
 
 def _advice(expected: Type, found: Type) -> str:
@@ -166,7 +176,7 @@ def _same_labels(expected: Collection[str], found: Collection[str], noun: str) -
 
 def _require_label(label: str, labels: Collection[str], noun: str) -> None:
     if label not in labels:
-        advice = suggestion(label, labels)
+        advice = suggestion(label, labels) or (labels and f"it has {', '.join(labels)}")
         raise Mismatch(f"there is no {noun} `{label}`" + (f"; {advice}" if advice else ""))
 
 
@@ -174,7 +184,7 @@ def _unify_payloads(
     name: str, first: tuple[Type, ...], second: tuple[Type, ...], both: Callable[[Type, Type], None]
 ) -> None:
     if len(first) != len(second):
-        raise Mismatch(f"`{name}` has {len(first)} values in one and {len(second)} in the other")
+        raise Mismatch(f"`{name}` should hold {count(len(first), 'value')}, not {len(second)}")
     for a, b in zip(first, second, strict=True):
         both(a, b)
 
@@ -204,7 +214,7 @@ def _bind(var: TypeVar, type: Type, both: Callable[[Type, Type], None]) -> None:
             raise Mismatch
         for name, payload in var.variants.items():
             _require_label(name, target.variants, "constructor")
-            _unify_payloads(name, payload, target.variants[name], both)
+            _unify_payloads(name, target.variants[name], payload, lambda a, b: both(b, a))
 
     def slot(size: Size, _inner: bool) -> Size:
         size = solved(size)
