@@ -10,9 +10,9 @@ from functools import reduce
 
 from dpc.flatten.segmented import has_checks
 from dpc.gpu.builder import Builder, Cells, Val
-from dpc.gpu.kernel import Coordinate, Memory, Route
+from dpc.gpu.kernel import Coordinate, Memory
 from dpc.gpu.operation import Operation
-from dpc.gpu.warp import Combiner, combiner, shuffle_all, warp_scan
+from dpc.gpu.warp import Combiner, combiner, from_lane, from_lane_before, warp_scan
 from dpc.lang.core import Monoid
 from dpc.lang.prims import Op, Prim
 
@@ -91,8 +91,7 @@ class _LaneScan:
             self.any_head, self._earlier_head = heads.differs(0), earlier.differs(0)
             reach = lane - highest_lane(k, earlier | heads & own | 1)
         self.inclusive = warp_scan(k, values, monoid, reach)
-        shifted = shuffle_all(k, Route.UP, self.inclusive, 1)
-        self._exclusive = (lane > 0).choose_all(shifted, monoid.neutral)
+        self._exclusive = from_lane_before(k, self.inclusive, 1, lane, monoid.neutral)
 
     def before_lane(self, before_warp: Values) -> list[Val]:
         return extend(self._monoid, before_warp, self._exclusive, self._earlier_head)
@@ -121,9 +120,7 @@ def block_scan(
         across = _LaneScan(k, monoid, found[: len(values)], found[-1] if flag else None)
         before: Values = monoid.neutral
         if carry:
-            before = carry(
-                shuffle_all(k, Route.INDEX, across.inclusive, warps - 1), across.any_head
-            )
+            before = carry(from_lane(k, across.inclusive, warps - 1), across.any_head)
         prefix = across.before_lane(before)
         with k.when(lane < warps):
             k.store_all(prefixes, lane, prefix)

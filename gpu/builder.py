@@ -48,6 +48,9 @@ class Val:
     def __or__(self, other: Val | int) -> Val:
         return self._with(Op.OR, other)
 
+    def __xor__(self, other: Val | int) -> Val:
+        return self._with(Op.XOR, other)
+
     def __lshift__(self, other: Val | int) -> Val:
         return self._with(Op.SHL, other)
 
@@ -136,6 +139,7 @@ class Builder:
         self._name = name
         self._params: list[ir.Value | ir.Memory] = []
         self._shared: list[ir.Memory] = []
+        self._mailboxes: dict[Prim, ir.Memory] = {}
         self._failures: dict[ir.Failure, int] = {}
         self._code: list[ir.Stmt] = []
 
@@ -154,9 +158,15 @@ class Builder:
         self._params.append(memory := ir.Memory(name, prim, writable))
         return memory
 
-    def shared(self, name: str, prim: Prim, size: int) -> ir.Memory:
-        self._shared.append(memory := ir.Memory(name, prim, True, size))
+    def shared(self, name: str, prim: Prim, size: int, per_warp: bool = False) -> ir.Memory:
+        self._shared.append(memory := ir.Memory(name, prim, True, size, per_warp))
         return memory
+
+    def mailbox(self, prim: Prim) -> ir.Memory:
+        """Warp memory with an element for each lane. Each use is over before the next begins."""
+        if prim not in self._mailboxes:
+            self._mailboxes[prim] = self.shared("mailbox", prim, self.lanes, per_warp=True)
+        return self._mailboxes[prim]
 
     # Straight-line code
 

@@ -61,10 +61,12 @@ class _Checker:
     def _problem(self, stmt: ir.Stmt, diverged: bool) -> str | None:
         if not all(name in self._visible for name in used_by(stmt)):
             return "uses a name that is not in scope"
-        if diverged and isinstance(stmt, ir.Collective):
+        if diverged and ir.is_collective(stmt):
             return "is under divergent control flow"
         if isinstance(stmt, ir.Writing) and not stmt.memory.writable:
             return f"writes to {stmt.memory.name}, which is read-only"
+        if hasattr(stmt, "memory") and stmt.memory.per_warp and not _is_plain_access(stmt):
+            return f"is not for {stmt.memory.name}, which is a warp's own"
         if hasattr(stmt, "index") and stmt.index.prim not in (Prim.I32, Prim.I64):
             return f"has an index of type {stmt.index.prim}"
         return None if self._well_typed(stmt) else "has operands of the wrong types"
@@ -109,6 +111,10 @@ class _Checker:
                 return True
             case _:
                 assert_never(stmt)
+
+
+def _is_plain_access(stmt: ir.Stmt) -> bool:
+    return isinstance(stmt, ir.Load | ir.Store) and not stmt.ordered
 
 
 def _all_are(prim: Prim, operands: Sequence[ir.Operand]) -> bool:

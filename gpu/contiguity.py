@@ -14,11 +14,15 @@ _LIMIT = 1 << 31
 
 
 class Contiguity:
-    def __init__(self, kernel: ir.Kernel) -> None:
-        computed = (stmt for stmt in ir.walk(kernel.body) if isinstance(stmt, ir.Compute))
-        self._definitions = {s.target: s for s in computed if s.target.prim is Prim.I64}
+    def __init__(self, code: ir.Code) -> None:
+        self._definitions: dict[ir.Value, ir.Compute] = {}
         self._forms: dict[ir.Value, Linear] = {}
         self._order: dict[ir.Value, int] = {}
+        self.add(code)
+
+    def add(self, code: ir.Code) -> None:
+        computed = (stmt for stmt in ir.walk(code) if isinstance(stmt, ir.Compute))
+        self._definitions.update((s.target, s) for s in computed if s.target.prim is Prim.I64)
 
     def of(self, index: ir.Operand) -> Linear:
         """An index as a sum of terms and a constant. Only i64 arithmetic is looked into."""

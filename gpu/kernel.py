@@ -36,13 +36,15 @@ class Variable:
 class Memory:
     """A parameter in global memory or, if it has a `size`, an array that each block shares.
 
-    Memory that a kernel writes overlaps no other.
+    Memory that a kernel writes overlaps no other. If it is `per_warp`, each warp has its own. That
+    takes only plain loads and stores, and needs no barrier, as all lanes must store together.
     """
 
     name: str
     prim: Prim
     writable: bool
     size: int | None = None
+    per_warp: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -356,6 +358,11 @@ def walk(code: Code) -> Iterator[Stmt]:
     while pending:
         yield (stmt := pending.pop())
         pending += nested_code(stmt)[::-1]
+
+
+def is_collective(stmt: Stmt) -> bool:
+    """Whether all lanes of a warp must reach it together."""
+    return isinstance(stmt, Collective) or (isinstance(stmt, Store) and stmt.memory.per_warp)
 
 
 def may_fail(code: Code) -> bool:

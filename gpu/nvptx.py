@@ -47,9 +47,7 @@ class _NvptxEmitter(Emitter):
         params = [self._parameter(param) for param in kernel.params]
         params += map(str, [*self._extents.values(), self._record, self._launch])
         for number, memory in enumerate(kernel.shared):
-            array = f"[{memory.size} x {llvm_type(stored(memory.prim))}]"
-            f.declare(f"@shared{number} = internal addrspace(3) global {array} undef, align 16")
-            self.pointers[memory] = Typed(_SHARED, f"@shared{number}")
+            self.pointers[memory] = self._shared(memory, Typed(_SHARED, f"@shared{number}"))
         load = f'load atomic i64, {self._record} syncscope("device") monotonic, align 8'
         claim = f.let("i64", load)
         free, ours = (f.let("i1", f"icmp eq {claim}, {n}") for n in ("0", self._launch.name))
@@ -58,6 +56,16 @@ class _NvptxEmitter(Emitter):
         f.do("ret void")
         attributes = f'convergent nounwind "nvvm.reqntid"="{kernel.threads}"'
         return f.text(f"define ptx_kernel void @{kernel.name}({', '.join(params)}) {attributes}")
+
+    def _shared(self, memory: ir.Memory, start: Typed) -> Typed:
+        array = f"[{memory.size} x {llvm_type(stored(memory.prim))}]"
+        copies = self.kernel.threads // self.kernel.lanes if memory.per_warp else 1
+        whole = f"[{copies} x {array}]"
+        self.f.declare(f"{start.name} = internal addrspace(3) global {whole} undef, align 16")
+        if not memory.per_warp:
+            return start
+        warp = self._locate(ir.Coordinate.WARP)
+        return self.f.let(_SHARED, f"getelementptr {array}, {start}, {warp}")
 
     def _parameter(self, param: ir.Value | ir.Memory) -> str:
         name = self.f.fresh()
@@ -86,6 +94,11 @@ class _NvptxEmitter(Emitter):
                 address = f.convert("ptrtoint", self._at(memory, index), "i64")
                 excess = f.let("i64", f"and {address}, {count * memory.prim.size - 1}")
                 self.values[target] = f.let("i1", f"icmp eq {excess}, 0")
+            case ir.Store(memory) if memory.per_warp:
+                # Lanes need not run in step. `bar.warp.sync` orders their accesses to memory.
+                f.call("void", "llvm.nvvm.bar.warp.sync", _ALL_LANES)
+                super().stmt(stmt)
+                f.call("void", "llvm.nvvm.bar.warp.sync", _ALL_LANES)
             case ir.LoadBlock():
                 self._load_block(stmt)
             case ir.StoreBlock():

@@ -8,16 +8,18 @@ from dpc.gpu.checker import check
 from dpc.gpu.kernel import Kernel
 from dpc.gpu.simplify import simplify
 from dpc.gpu.unsafe_select import use_selects
+from dpc.gpu.warp_shuffles import use_shuffles
 from dpc.lang.errors import CompileError, InvalidIR
 
 Pass = Callable[[Kernel], Kernel]
 
-# The simplifier goes last, since each of the others leaves work for it.
-SHARED_PASSES: tuple[Pass, ...] = (use_selects, simplify)
-_SWITCHES: dict[str, list[Pass]] = {
-    "blocks": [use_block_accesses],
-    "select": [use_selects],
-    "simplify": [simplify],
+# A branch may become a select once its shuffles are hoisted. All leave work for the simplifier.
+SHARED_PASSES: tuple[Pass, ...] = (use_shuffles, use_selects, simplify)
+_SWITCHES: dict[str, Pass] = {
+    "blocks": use_block_accesses,
+    "shuffles": use_shuffles,
+    "select": use_selects,
+    "simplify": simplify,
 }
 
 
@@ -36,7 +38,7 @@ def _skipped() -> list[Pass]:
     if unknown := [name for name in names if name not in _SWITCHES]:
         known = ", ".join(_SWITCHES)
         raise CompileError(f"DPC_SKIP_PASSES has {unknown[0]!r}, which is not one of {known}")
-    return [rewrite for name in names for rewrite in _SWITCHES[name]]
+    return [_SWITCHES[name] for name in names]
 
 
 def _checked(kernel: Kernel, author: str) -> Kernel:

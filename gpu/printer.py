@@ -78,5 +78,5 @@ def _type(name: Name) -> str:
     if not isinstance(name, ir.Memory):
         return str(name.prim)
     if name.size is not None:
-        return f"[{name.size}]{name.prim}"
+        return f"[{name.size}]{name.prim}{' per warp' * name.per_warp}"
     return f"{'*' * name.writable}[]{name.prim}"

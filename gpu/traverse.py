@@ -27,6 +27,10 @@ def bound_by(stmt: ir.Stmt) -> tuple[ir.Value | ir.Variable, ...]:
     return (stmt.target,) if hasattr(stmt, "target") else ()
 
 
+def bound_inside(code: ir.Code) -> set[ir.Value | ir.Variable]:
+    return {name for stmt in ir.walk(code) for name in bound_by(stmt)}
+
+
 def used_by(stmt: ir.Stmt) -> list[Name]:
     """The names that a statement uses itself, outside its nested code."""
     parts: list[Any] = []

@@ -1,4 +1,6 @@
-"""Reduce and scan across a warp, as shuffles. All lanes must take part.
+"""Reduce and scan across a warp. All lanes must take part.
+
+Lanes exchange values through warp memory, and `warp_shuffles.py` picks the shuffles.
 
 The operator sees only the neutral element and combinations of neighbouring values, in order,
 unless it is commutative.
@@ -7,8 +9,8 @@ unless it is commutative.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from dpc.gpu.builder import Builder, Val
-from dpc.gpu.kernel import Coordinate, Route
+from dpc.gpu.builder import Builder, Cell, Val
+from dpc.gpu.kernel import Coordinate, Memory, Route
 from dpc.gpu.operation import Operation
 from dpc.lang.core import Monoid
 
@@ -33,6 +35,29 @@ def shuffle_all(k: Builder, route: Route, values: Sequence[Val], amount: Val | i
     return [k.shuffle(route, value, amount) for value in values]
 
 
+def _posted(k: Builder, value: Val) -> Memory:
+    k.store(mailbox := k.mailbox(value.prim), k.locate(Coordinate.LANE), value)
+    return mailbox
+
+
+def from_lane(k: Builder, values: Sequence[Val], source: Val | int) -> list[Val]:
+    """The values that another lane has. It must exist."""
+    return [k.load(_posted(k, value), source) for value in values]
+
+
+def from_lane_before(
+    k: Builder, values: Sequence[Val], distance: int, reach: Val, otherwise: Sequence[Val]
+) -> list[Val]:
+    """The values of the lane at a distance, if it is within `reach`, which ends by lane 0."""
+    source, reaches, found = k.locate(Coordinate.LANE) - distance, reach >= distance, []
+    for value, default in zip(values, otherwise, strict=True):
+        mailbox, cell = _posted(k, value), Cell(default)
+        with k.when(reaches):
+            cell.set(k.load(mailbox, source))
+        found.append(cell.get())
+    return found
+
+
 def distances(k: Builder) -> list[int]:
     """1, 2, 4 and so on, below the width of a warp."""
     return [1 << step for step in range(k.lanes.bit_length() - 1)]
@@ -41,11 +66,12 @@ def distances(k: Builder) -> list[int]:
 def warp_reduce(k: Builder, values: Sequence[Val], monoid: Combiner) -> list[Val]:
     """Gives every lane the combination of all lanes."""
     if not monoid.commutative:
-        return shuffle_all(k, Route.INDEX, warp_scan(k, values, monoid), k.lanes - 1)
+        return from_lane(k, warp_scan(k, values, monoid), k.lanes - 1)
+    lane = k.locate(Coordinate.LANE)
     for distance in reversed(distances(k)):
-        values = monoid.combine(values, shuffle_all(k, Route.XOR, values, distance))
+        values = monoid.combine(values, from_lane(k, values, lane ^ distance))
     # The lanes may differ in rounding, so all take the first one's result.
-    return shuffle_all(k, Route.INDEX, values, 0)
+    return from_lane(k, values, 0)
 
 
 def warp_scan(
@@ -55,6 +81,6 @@ def warp_scan(
     if reach is None:
         reach = k.locate(Coordinate.LANE)
     for distance in distances(k):
-        earlier = shuffle_all(k, Route.UP, values, distance)
-        values = monoid.combine((reach >= distance).choose_all(earlier, monoid.neutral), values)
+        earlier = from_lane_before(k, values, distance, reach, monoid.neutral)
+        values = monoid.combine(earlier, values)
     return list(values)

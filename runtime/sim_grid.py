@@ -53,15 +53,15 @@ class _Wave:
         self._failures = failures
         self._count = len(blocks) * kernel.threads
         self._everyone = np.arange(self._count)
-        self._block, thread = np.divmod(self._everyone, kernel.threads)
+        block, thread = np.divmod(self._everyone, kernel.threads)
         self._coordinates: dict[ir.Coordinate, Lanes] = {
-            ir.Coordinate.BLOCK: self._block + blocks.start,
+            ir.Coordinate.BLOCK: block + blocks.start,
             ir.Coordinate.BLOCKS: np.int64(grid),
             ir.Coordinate.THREAD: thread,
             ir.Coordinate.WARP: thread // kernel.lanes,
             ir.Coordinate.LANE: thread % kernel.lanes,
         }
-        self._stamps = (self._block + blocks.start + 1) * BLOCK + thread
+        self._stamps = (block + blocks.start + 1) * BLOCK + thread
         self._mask: Mask = np.ones(self._count, bool)
         self._running = self._count
         self._failed: Mask | None = None  # Threads that skip the rest of the current Attempt.
@@ -76,9 +76,12 @@ class _Wave:
                 self._values[param] = param.prim.dtype.type(arg)
         for memory in kernel.shared:
             assert memory.size
-            data = np.empty(len(blocks) * memory.size, memory.prim.dtype)
+            data = np.empty(self._count // self._sharers(memory) * memory.size, memory.prim.dtype)
             written = np.zeros(len(data), bool)
             self._regions[memory] = Region(memory.name, data, written, memory.size, True)
+
+    def _sharers(self, memory: ir.Memory) -> int:
+        return self._kernel.lanes if memory.per_warp else self._kernel.threads
 
     def run(self, code: ir.Code) -> None:
         for stmt in code:
@@ -166,7 +169,7 @@ class _Wave:
 
     # Collectives
 
-    def _check_together(self, stmt: ir.Collective, group: int) -> None:
+    def _check_together(self, stmt: ir.Stmt, group: int) -> None:
         if self._running < self._count:
             groups = self._mask.reshape(-1, group)
             if (groups != groups[:, :1]).any():
@@ -218,8 +221,9 @@ class _Wave:
             at, stamps = (at[:, None] + np.arange(width)).ravel(), stamps.repeat(width)
         region.check_bounds(at)
         if memory.size:
-            at += (self._block[self._mask] * memory.size).repeat(width)
-        region.check_races(access, at, stamps)
+            at += (self._everyone[self._mask] // self._sharers(memory) * memory.size).repeat(width)
+        if not memory.per_warp:
+            region.check_races(access, at, stamps)
         return region, at
 
     def _is_aligned(self, memory: ir.Memory, index: Lanes, count: int) -> Lanes:
@@ -247,6 +251,8 @@ class _Wave:
             self._bind(target, region.data[at[offset::width]])
 
     def _store(self, stmt: ir.Store | ir.Poke) -> None:
+        if stmt.memory.per_warp:
+            self._check_together(stmt, self._kernel.lanes)
         atomic = isinstance(stmt, ir.Poke) or stmt.ordered
         region, at = self._reach(stmt.memory, stmt.index, Access.ATOMIC if atomic else Access.WRITE)
         region.data[at], region.written[at] = self._of_running(stmt.value), True

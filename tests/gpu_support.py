@@ -3,11 +3,15 @@
 import numpy as np
 
 from dpc.flatten import segmented as seg
+from dpc.gpu.builder import Builder
+from dpc.gpu.checker import check
+from dpc.gpu.kernel import Coordinate, walk
 from dpc.lang import core
 from dpc.lang.core import Body, Lambda, Monoid, Stmt, Type, Var
-from dpc.lang.errors import Source, Span
+from dpc.lang.errors import RunError, Source, Span
 from dpc.lang.prims import Const, Op, Prim, i64, result_prim
 from dpc.runtime.backend import Buffer
+from dpc.runtime.sim import SimBackend
 
 SPAN = Span(Source("test.dp", "main"), 0, 4)
 
@@ -24,6 +28,40 @@ def part(whole, start, count):
     """A buffer that shares the memory of another."""
     address = whole.address + start * whole.prim.size
     return Buffer(whole.backend, whole.prim, count, address, whole.owner, False)
+
+
+class Probe(Builder):
+    """Two warps that read 128 numbers, and `show` values of any type."""
+
+    def __init__(self):
+        super().__init__("probe", threads=64, lanes=32)
+        self.input = self.memory_param("input", Prim.I32, writable=False)
+        self.output = self.memory_param("output", Prim.F64, writable=True)
+        self.thread, self.lane = self.locate(Coordinate.THREAD), self.locate(Coordinate.LANE)
+        self.varying = self.load(self.input, self.thread)
+        self.uniform = self.load(self.input, self.locate(Coordinate.WARP) + 64)
+        self._shown = 0
+
+    def show(self, value):
+        self.store(self.output, self.thread + 64 * self._shown, value.cast(Prim.F64))
+        self._shown += 1
+
+    def outcome(self, kernel, seed):
+        sim = SimBackend()
+        numbers = np.random.default_rng(seed).integers(-40, 40, 128, np.int32)
+        sim.load(kernel)(1, sim.upload(numbers), output := sim.zeros(Prim.F64, 64 * self._shown))
+        try:
+            return sim.download(output).tolist()
+        except RunError as error:
+            return error.problem
+
+    def after(self, rewrite, kind):
+        """Checks that a pass keeps the results. Gives the statements of a kind that it leaves."""
+        check(before := self.finish())
+        check(after := rewrite(before))
+        for seed in range(4):
+            assert self.outcome(after, seed) == self.outcome(before, seed)
+        return [stmt for stmt in walk(after.body) if isinstance(stmt, kind)]
 
 
 class Code:

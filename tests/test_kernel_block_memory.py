@@ -11,15 +11,29 @@ from dpc.gpu.checker import check
 from dpc.lang.errors import RunError
 from dpc.lang.prims import Prim
 from dpc.runtime.sim import SimBackend
+from dpc.runtime.sim_grid import _Wave
 
 ITEMS = 16
 
 
+def begin(prim):
+    k = Builder("sample", threads=32, lanes=32)
+    source, target = k.memory_param("source", prim, False), k.memory_param("target", prim, True)
+    return k, source, target, k.scalar_param(Prim.I64), k.scalar_param(Prim.I64)
+
+
+def loop(prim, step):
+    """As `ladder`, but each thread loops over its positions, which start at any alignment."""
+    k, source, target, total, shift = begin(prim)
+    first = k.locate(ir.Coordinate.THREAD, Prim.I64) * 37
+    with k.attempt(), k.count(first, (first + 37).min(total)) as position:
+        step(k, source, target, position, shift)
+    return k.finish()
+
+
 def ladder(prim, rung):
     """A kernel that runs `rung(k, source, target, position, shift)` for positions below a total."""
-    k = Builder("ladder", threads=32, lanes=32)
-    source, target = k.memory_param("source", prim, False), k.memory_param("target", prim, True)
-    total, shift = k.scalar_param(Prim.I64), k.scalar_param(Prim.I64)
+    k, source, target, total, shift = begin(prim)
     first = k.locate(ir.Coordinate.THREAD, Prim.I64) * ITEMS
     count = total - first
     with k.attempt():
@@ -49,16 +63,18 @@ def block_bytes(before, size=1100):
             case = total, shift, start, size
             assert outcome(after, *case) == outcome(before, *case)
     stmts = list(ir.walk(after.body))
-    loads = [len(s.targets) * s.memory.prim.size for s in stmts if isinstance(s, ir.LoadBlock)]
+    blocks = [s for s in stmts if isinstance(s, ir.LoadBlock) and len(s.targets) > 1]
+    loads = [len(s.targets) * s.memory.prim.size for s in blocks]
     stores = [len(s.values) * s.memory.prim.size for s in stmts if isinstance(s, ir.StoreBlock)]
     return loads, stores
 
 
+def copy(k, source, target, position, shift):
+    k.store(target, position, k.load(source, shift + position))
+
+
 @pytest.mark.parametrize("prim", [Prim.BOOL, Prim.I8, Prim.U16, Prim.F32, Prim.I64])
 def test_every_width_moves_16_bytes_at_a_time(prim):
-    def copy(k, source, target, position, shift):
-        k.store(target, position, k.load(source, shift + position))
-
     assert block_bytes(ladder(prim, copy)) == ([16] * prim.size, [16] * prim.size)
 
 
@@ -94,3 +110,29 @@ def test_a_load_that_moves_above_its_check_stays_in_bounds():
         k.store(target, position, k.load(source, position + shift))
 
     assert block_bytes(ladder(Prim.I32, checked), size=502) == ([16] * 4, [])
+
+
+@pytest.mark.parametrize("prim", [Prim.I8, Prim.U16, Prim.F32, Prim.I64])
+def test_a_loop_splits_into_blocks_and_single_steps(prim):
+    assert block_bytes(loop(prim, copy)) == ([16], [16])
+
+
+def test_a_loop_stops_at_the_check_that_fails():
+    def checked(k, source, target, position, shift):
+        k.require(position + shift < 502, SPAN, ["index ", position + shift])
+        copy(k, source, target, position, shift)
+
+    assert block_bytes(loop(Prim.I32, checked), size=502) == ([16], [])
+
+
+@pytest.mark.parametrize(("start", "loaded"), [(0, 4), (1, 0)])
+def test_a_misaligned_array_leaves_the_others_wide(start, loaded, monkeypatch):
+    reach, wide = _Wave._reach, []
+
+    def counting(wave, memory, index, access, width=1):
+        wide.extend([memory.name] * (width > 1))
+        return reach(wave, memory, index, access, width)
+
+    monkeypatch.setattr(_Wave, "_reach", counting)
+    outcome(use_block_accesses(ladder(Prim.I32, copy)), 512, 0, start, 600)
+    assert wide == ["source"] * loaded + ["target"] * 4

@@ -43,6 +43,11 @@ def shuffle_in_a_branch(k):
         k.shuffle(Route.UP, k.thread, 1)
 
 
+def warp_store_in_a_branch(k):
+    with k.when(k.thread < 3):
+        k.store(k.mailbox(Prim.I32), k.thread, 1)
+
+
 def barrier_in_a_loop(k):
     with k.count(0, k.thread):
         k.barrier()
@@ -79,6 +84,8 @@ def barrier_after_a_check(k):
         (lambda k: k.load_block(k.input, k.thread, 3), "wrong types"),
         (lambda k: k.load(k.input, k.const(1, Prim.U8)), "index of type u8"),
         (shuffle_in_a_branch, "divergent"),
+        (warp_store_in_a_branch, "divergent"),
+        (lambda k: k.peek(k.mailbox(Prim.I32), k.thread), "a warp's own"),
         (barrier_in_a_loop, "divergent"),
         (ballot_under_a_variable_that_some_lanes_set, "divergent"),
         (barrier_after_an_atomic, "divergent"),
@@ -142,6 +149,7 @@ def wait_for_nothing(k):
         (overwrite_what_another_has_read, "a write of tile.* races with a read"),
         (read_beside_an_atomic, "races with an atomic"),
         (shuffle_in_a_branch, "go round a Shuffle"),
+        (warp_store_in_a_branch, "go round a Store"),
         (barrier_in_one_warp, "go round a Barrier"),
         (wait_for_nothing, "for ever"),
     ],
