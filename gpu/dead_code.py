@@ -17,14 +17,16 @@ def without_dead_code(body: ir.Code) -> ir.Code:
     def trace(code: ir.Code, guard: Hashable) -> None:
         """A guard stands for the conditions of all the branches around some code."""
         for stmt in code:
-            if isinstance(stmt, ir.If):
+            if isinstance(stmt, ir.Compute):
+                needs[stmt.target] += (arg for arg in stmt.args if isinstance(arg, ir.Value))
+            elif isinstance(stmt, ir.If):
                 needs[inner := object()] = [guard, stmt.condition]
                 trace(ir.nested_code(stmt), inner)
-                continue
-            uses = [*used_by(stmt), guard]
-            for product in _products(stmt):
-                needs[product] += uses
-            trace(ir.nested_code(stmt), guard)
+            else:
+                uses = [*used_by(stmt), guard]
+                for product in _products(stmt):
+                    needs[product] += uses
+                trace(ir.nested_code(stmt), guard)
 
     trace(body, _EFFECTS)
     live: set[Hashable] = set()
@@ -41,6 +43,8 @@ def without_dead_code(body: ir.Code) -> ir.Code:
 
 
 def _products(stmt: ir.Stmt) -> tuple[Hashable, ...]:
+    if isinstance(stmt, ir.Compute):
+        return (stmt.target,)
     if isinstance(stmt, ir.Write):
         return (stmt.variable,)
     is_pure = isinstance(stmt, _PURE) and not (isinstance(stmt, ir.Load) and stmt.ordered)

@@ -357,7 +357,8 @@ def walk(code: Code) -> Iterator[Stmt]:
     pending = list(reversed(code))
     while pending:
         yield (stmt := pending.pop())
-        pending += nested_code(stmt)[::-1]
+        if type(stmt) in (If, Loop, Attempt):
+            pending += reversed(nested_code(stmt))
 
 
 def is_collective(stmt: Stmt) -> bool:

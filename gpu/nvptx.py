@@ -54,7 +54,8 @@ class _NvptxEmitter(Emitter):
         with f.when(f.binary("or", free, ours)):
             self.code(kernel.body)
         f.do("ret void")
-        attributes = f'convergent nounwind "nvvm.reqntid"="{kernel.threads}"'
+        # Unless it is told that one resident block will do, ptxas may spill to fit one more.
+        attributes = f'convergent nounwind "nvvm.reqntid"="{kernel.threads}" "nvvm.minctasm"="1"'
         return f.text(f"define ptx_kernel void @{kernel.name}({', '.join(params)}) {attributes}")
 
     def _shared(self, memory: ir.Memory, start: Typed) -> Typed:

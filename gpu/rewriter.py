@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 from dpc.flatten.algebra import reduce_op
 from dpc.gpu import kernel as ir
@@ -19,11 +20,13 @@ _MOST_BLOCKS = 1 << 48  # More than any launch could get through.
 _Letters = dict[str, ir.Operand]
 
 
-def _by_operation(rules: Iterable[Rule]) -> dict[tuple[Op, Prim], list[Rule]]:
+def _by_operation(rules: Iterable[Rule]) -> dict[tuple[Op, Prim], list[tuple[Op | None, Rule]]]:
+    """With each rule goes an operation that must have made an operand, to reject it quickly."""
     table = defaultdict(list)
     for rule in rules:
+        needed = next((part[0] for part in rule.pattern[1:] if isinstance(part, tuple)), None)
         for prim in rule.sources:
-            table[rule.pattern[0], prim].append(rule)
+            table[rule.pattern[0], prim].append((needed, rule))
     return dict(table)
 
 
@@ -112,9 +115,13 @@ class Rewriter(Builder):
             return self.locate(coordinate, prim).operand
         if self._depth == _DEEPEST:
             return None
-        for rule in _TABLE.get((op, args[-1].prim), ()):
+        spread = self.uniformity.of_result(stmt)
+        inner = [self.facts.definitions.get(arg, (None,))[0] for arg in args]
+        for needed, rule in _TABLE.get((op, args[-1].prim), ()):
+            if (needed and needed not in inner) or (rule.if_varying and spread is Spread.UNIFORM):
+                continue
             for letters in self._match_operands(rule.pattern[1:], op, args, {}):
-                match = _Match(self, letters, stmt, known)
+                match = _Match(self, letters, prim, args[-1].prim, known, spread)
                 if rule.condition(match):
                     self._depth += 1
                     result = rule.result(match).operand
@@ -153,11 +160,14 @@ class Rewriter(Builder):
         return self.uniformity.of(operand) is Spread.UNIFORM
 
 
+@dataclass(slots=True)
 class _Match:
-    def __init__(self, k: Rewriter, letters: _Letters, stmt: ir.Compute, known: Range) -> None:
-        self._k, self._letters = k, letters
-        self.prim, self.source = stmt.target.prim, stmt.args[-1].prim
-        self.range, self.spread = known, k.uniformity.of_result(stmt)
+    k: Rewriter
+    letters: _Letters
+    prim: Prim
+    source: Prim
+    range: Range
+    spread: Spread
 
     def __getattr__(self, letter: str) -> Term:
-        return self._k.term(self._letters[letter])
+        return self.k.term(self.letters[letter])

@@ -46,6 +46,7 @@ class Rule(NamedTuple):
     pattern: tuple[Op, *tuple[Pattern, ...]]
     result: Callable[[Match], Val]
     condition: Callable[[Match], bool] = lambda _: True
+    if_varying: bool = False  # Whether it is only for results that are not uniform.
 
 
 ADD, SUB, MUL, DIV, MOD, QUOT, REM = Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.MOD, Op.QUOT, Op.REM
@@ -294,7 +295,7 @@ RULES = [
     *_BOUNDS_AND_ALIGNMENT,
     *_DIVISION,
     *_CASTS,
-    *_NARROWING,
+    *(rule._replace(if_varying=True) for rule in _NARROWING),
     *_UNSIGNED_DIVISION,
     *_BOUNDS_CHECKS,
 ]

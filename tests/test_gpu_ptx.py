@@ -35,6 +35,7 @@ def test_row_sums_use_shuffles_and_16_byte_loads(capability):
     assert "shfl.sync.up" in ptx
     assert len(re.findall(r"ld\.global\.nc\.(v4\.[bf]32|v2\.b64)", ptx)) >= 2
     assert ".local" not in ptx
+    assert ".minnctapersm 1" in ptx
 
 
 def test_the_architecture_is_the_newest_that_the_device_runs():
