@@ -28,6 +28,9 @@ _Access = ir.Load | ir.Store
 
 # Of the full part of a loop. A longer one has too few accesses to pay for its compilation.
 _UNROLLED_STATEMENTS = 400
+# While some lanes step towards alignment and others take blocks, a warp runs both. With no such
+# minimum, a thread for each row of about 4 elements ran 1.8 times the instructions.
+_FEWEST_BLOCKS = 4
 
 
 def use_block_accesses(kernel: ir.Kernel) -> ir.Kernel:
@@ -68,8 +71,9 @@ class _Splitter:
                     self._split_ladder(ladder)
                     at += 2 * len(ladder)
                 else:
-                    split = self._split_loop(stmt) if isinstance(stmt, ir.Loop) else None
-                    self._k.emit(split or map_nested(stmt, self.rewrite))
+                    if isinstance(stmt, ir.Loop):
+                        self._run_ahead_of(stmt)
+                    self._k.emit(map_nested(stmt, self.rewrite))
                     at += 1
         return tuple(result)
 
@@ -88,12 +92,18 @@ class _Splitter:
         anchor = runs[0] if len(runs) == 1 else None
         self._split(Val(k, ladder[-1].guard.target), full, remainder, runs, anchor)
 
-    def _split_loop(self, loop: ir.Loop) -> ir.Loop | None:
+    def _run_ahead_of(self, loop: ir.Loop) -> None:
+        """Emits the full part of a long loop, which leaves the loop itself as the remainder."""
         k, counting = self._k, counted(loop, self._assignments)
         if not counting or (steps := self._steps_at_once(counting)) < 2:
-            return None
+            return
+        stop = Val(k, counting.stop)
+
+        def counter() -> Val:
+            return k.define(Prim.I64, lambda target: ir.Read(target, counting.counter))
+
         with k.nested() as body:
-            first = k.define(Prim.I64, lambda target: ir.Read(target, counting.counter))
+            first = counter()
             with k.nested() as full:
                 for step in range(steps):
                     index = ir.Compute(counting.index, Op.ADD, (first.operand, i64(step)))
@@ -101,10 +111,12 @@ class _Splitter:
                 k.emit(ir.Write(counting.counter, (first + steps).operand))
             self._contiguity.add(tuple(full))
             if not (runs := list(self._runs(tuple(full), steps))):
-                return None
-            enough = Val(k, counting.stop) - first >= steps
-            self._split(enough, tuple(full), loop.body, runs, runs[0])
-        return replace(loop, body=tuple(body))
+                return
+            self._split(k.const(True, Prim.BOOL), tuple(full), clone(loop.body), runs, runs[0])
+        is_long = (counter() < stop) & (stop - counter() >= _FEWEST_BLOCKS * steps)
+        with k.when(is_long), k.repeat(lambda: stop - counter() >= steps):
+            for stmt in body:
+                k.emit(stmt)
 
     def _steps_at_once(self, loop: Counted) -> int:
         """Enough to fill a block of the narrowest array that the loop walks through."""

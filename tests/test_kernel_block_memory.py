@@ -25,8 +25,8 @@ def begin(prim):
 def loop(prim, step):
     """As `ladder`, but each thread loops over its positions, which start at any alignment."""
     k, source, target, total, shift = begin(prim)
-    first = k.locate(ir.Coordinate.THREAD, Prim.I64) * 37
-    with k.attempt(), k.count(first, (first + 37).min(total)) as position:
+    first = k.locate(ir.Coordinate.THREAD, Prim.I64) * 77
+    with k.attempt(), k.count(first, (first + 77).min(total)) as position:
         step(k, source, target, position, shift)
     return k.finish()
 
