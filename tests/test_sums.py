@@ -57,6 +57,11 @@ FIRST = "match x case #some v -> v[0] case #none -> -1"
     [
         (f"(x: opt ([2]i32)) = {FIRST}", ["#none"], -1),
         (f"[n] (x: opt ([n]i32)) (_: [n]i32) = {FIRST}", ["#none", [1, 2]], -1),
+        (
+            f"(xs: [](opt ([?]i32))) = map (\\x -> {FIRST}) (xs : [](opt ([]i32)))",
+            [["#none", ("#some", [7])]],
+            [-1, 7],
+        ),
         ("[n] (_: #a ([n]i32) | #b ([n]i32)) = n", [("#b", [1, 2])], 2),
         (f"(xs: [](opt ([2]i32))) = map (\\x -> {FIRST}) xs", [["#none", "#none"]], [-1, -1]),
         (f"(xs: [](opt ([]i32))) = map (\\x -> {FIRST}) xs", [["#none", ("#some", [7])]], [-1, 7]),

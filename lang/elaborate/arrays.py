@@ -34,6 +34,7 @@ from dpc.lang.syntax.tree import Unsized
 from dpc.lang.types.terms import ANY, RAGGED
 
 Complaint = Callable[[Atom, Atom], Message]  # Given the size that was found, and the one wanted.
+Measure = Callable[[Builder, Var], Atom]  # The size that ragged rows must share, or 0 for no rows.
 
 
 def require_data(b: Builder, layout: Layout, place: str) -> None:
@@ -168,7 +169,7 @@ def coerce(b: Builder, value: Value, target: Layout, complain: Complaint = _mism
     outer = value.size if target.size is RAGGED else target.size
     layout, leaves = _check_regular(b, own, Rows(outer, target.row), value.leaves, complain)
     array = as_array(b.assemble(layout, leaves))
-    rows = _converted(b, array.row, target.row, array.leaves, 1)
+    rows = _converted(b, array.row, target.row, array.leaves, 1, _first_size)
     if rows == array.row:
         return array
 
@@ -233,31 +234,51 @@ def _check_regular(
     return Rows(size, rows), leaves
 
 
-def _converted(b: Builder, own: Layout, target: Layout, leaves: Sequence[Var], axis: int) -> Layout:
+def _converted(
+    b: Builder, own: Layout, target: Layout, leaves: Sequence[Var], axis: int, measure: Measure
+) -> Layout:
     """A row layout that is ragged exactly where the target is, and has the sizes that it gives."""
     if isinstance(own, dict) and isinstance(target, dict):
-        return {k: _converted(b, f, target[k], part, axis) for k, f, part in split(own, leaves)}
+        measure = _largest_size if TAG in own else measure  # An absent payload may be empty.
+        fields = split(own, leaves)
+        return {k: _converted(b, f, target[k], part, axis, measure) for k, f, part in fields}
     if not (isinstance(own, Rows) and isinstance(target, Rows)):
         return own
     size, wanted = own.size, target.size
     if wanted is RAGGED:
         size = RAGGED
     elif isinstance(wanted, Unsized):
-        size = _first_size(b, leaves[0], axis) if size is RAGGED else size
+        if size is RAGGED:
+            size = b.sizes.counted(measure(b, _rows_along(b, leaves[0], axis)))
     elif isinstance(size, Unsized) or not b.sizes.same(size, wanted):
         size = b.clamp(wanted)
-    return Rows(size, _converted(b, own.row, target.row, leaves, axis + 1))
+    return Rows(size, _converted(b, own.row, target.row, leaves, axis + 1, measure))
 
 
-def _first_size(b: Builder, leaf: Var, axis: int) -> Atom:
-    """The size of the first row along a ragged axis, or 0 if there is none."""
+def _rows_along(b: Builder, leaf: Var, axis: int) -> Var:
     for _ in range(axis - 1):
         (leaf,) = b.emit(core.Flatten(leaf), [leaf.type.row])
+    return leaf
+
+
+def _row_size(b: Builder, rows: Var, index: Atom) -> Atom:
+    return b.size(b.emit(core.Index(rows, index), [rows.type.row])[0], 0)
+
+
+def _first_size(b: Builder, rows: Var) -> Atom:
     with b.block() as block:
-        size = b.size(b.emit(core.Index(leaf, i64(0)), [leaf.type.row])[0], 0)
-    has_rows = b.apply(Op.LT, i64(0), b.size(leaf, 0))
+        size = _row_size(b, rows, i64(0))
+    has_rows = b.apply(Op.LT, i64(0), b.size(rows, 0))
     exp = core.If(has_rows, block.body([size]), core.Body((), (i64(0),)))
-    return b.sizes.counted(b.emit(exp, [core.Type(Prim.I64)])[0])
+    return b.emit(exp, [core.Type(Prim.I64)])[0]
+
+
+def _largest_size(b: Builder, rows: Var) -> Atom:
+    with b.block() as block:
+        larger = b.apply(Op.MAX, *(b.parameter(name, core.Type(Prim.I64)) for name in "ab"))
+    maximum = core.Monoid(block.code([larger]), (i64(0),), commutative=True)
+    exp = core.Reduce(b.size(rows, 0), element_code(b, lambda i: _row_size(b, rows, i)), maximum)
+    return b.emit(exp, [core.Type(Prim.I64)])[0]
 
 
 def with_rows(b: Builder, array: Array, rows: Layout) -> Array:
