@@ -4,9 +4,8 @@ Kernels combine scalars. An operator that is a `map2` trades places with the ope
 becomes a loop of maps, of logarithmic length.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 from dpc.flatten.core_writer import INDEX, Atoms, Writer
 from dpc.flatten.traits import needs_kernels
@@ -165,30 +164,14 @@ def _hist_by_grouping(w: Writer, exp: core.Hist) -> Atoms:
 
 
 def _group(w: Writer, keys: Var, bins: Atom) -> Var:
-    """For each bin, the positions that have its key. It sorts by one bit after another."""
+    """For each bin, the positions that have its key."""
 
-    def where(positions: Atom, test: Callable[[Atom], Atom]) -> Var:
-        def element(i: Var) -> Atoms:
-            position = w.index([positions], i)
-            return [test(*w.index([keys], *position)), *position]
+    def in_range(i: Var) -> Atoms:
+        (key,) = w.index([keys], i)
+        return [w.op(Op.AND, w.op(Op.LE, i64(0), key), w.op(Op.LT, key, bins)), key, i]
 
-        return w.bind(core.Filter(w.size(positions), w.code([INDEX], element), ((),)), [keys.type])[
-            0
-        ]
-
-    def split(_: Var, bit: Var, order: Var) -> Atoms:
-        clear, others = (where(order, partial(has_bit, op, bit)) for op in (Op.EQ, Op.NE))
-        higher = w.op(Op.ADD, bit, bit)
-        return [w.op(Op.LT, higher, bins), higher, *w.bind(core.Concat(clear, others), [keys.type])]
-
-    def has_bit(comparison: Op, bit: Atom, key: Atom) -> Atom:
-        return w.op(comparison, w.op(Op.AND, key, bit), i64(0))
-
-    (every,) = w.tabulate(w.size(keys), [()], lambda i: [i])
-    inside = where(
-        every, lambda key: w.op(Op.AND, w.op(Op.LE, i64(0), key), w.op(Op.LT, key, bins))
-    )
-    *_, order = w.repeat([w.op(Op.LT, i64(1), bins), i64(1), inside], split)
+    kept = core.Filter(w.size(keys), w.code([INDEX], in_range), ((), ()))
+    (order,) = w.bind(core.Sort(*w.bind(kept, [keys.type] * 2)), [keys.type])
     add = Monoid(w.code([INDEX] * 2, lambda a, b: [w.op(Op.ADD, a, b)]), (i64(0),), True)
     zeros = tuple(w.tabulate(bins, [()], lambda _: [i64(0)]))
     ones = w.code([INDEX], lambda i: [*w.index([keys], i), i64(1)])

@@ -7,11 +7,12 @@ from dpc.flatten import delayed
 from dpc.flatten.builtins import extend, join, ragged_cut
 from dpc.flatten.delayed import Array, Value, as_array, as_terms, substitute, with_shape
 from dpc.flatten.frame import Frame
+from dpc.flatten.grouping import as_partition
 from dpc.flatten.host import Filtered
-from dpc.flatten.launch import seg_check, seg_filter, seg_reduce, seg_scan
+from dpc.flatten.launch import seg_check, seg_filter, seg_reduce, seg_scan, seg_sort
 from dpc.flatten.levels import Cut, Nested, RegularCut, Root, product_fits
 from dpc.flatten.monoids import Invariant, Operator
-from dpc.flatten.storage import collect
+from dpc.flatten.storage import collect, store
 from dpc.flatten.terms import Loop, Substitution, Term, assertions
 from dpc.flatten.unfilter import unfilter
 from dpc.flatten.versions import with_versions
@@ -39,6 +40,8 @@ def flatten_tabulate(frame: Frame, stmt: core.Stmt, exp: core.Tabulate) -> list[
 def flatten_filter(frame: Frame, exp: core.Filter) -> list[Value]:
     host = frame.host
     level, (keep, *values) = frame.elements(exp)
+    if groups := as_partition(host, level, delayed.as_term(keep), values):
+        return groups
     # Rows stay where they are, and are found through their packed indices.
     scalars = list(dict.fromkeys(v if isinstance(v, Term) else level.index for v in values))
     offsets, buffers = seg_filter(host, level, delayed.as_term(keep), scalars)
@@ -102,6 +105,12 @@ def flatten_scan(frame: Frame, exp: core.Scan) -> list[Value]:
     buffers = seg_scan(frame.host, level, invariant.wrap(as_terms(values)), invariant.monoid)
     results = invariant.unwrap([level.lane.index_into(b) for b in buffers], original.neutral)
     return [collect([level], result) for result in results]
+
+
+def flatten_sort(frame: Frame, exp: core.Sort) -> Value:
+    keys, values = store(frame.host, frame.level, frame.all([exp.keys, exp.values]))
+    (level,) = values.dims
+    return replace(values, buffer=seg_sort(frame.host, level, keys.buffer, values.buffer)).value
 
 
 def flatten_flatten(frame: Frame, exp: core.Flatten) -> Value:

@@ -10,6 +10,7 @@ from dpc.lang.traverse import variables, walk
 
 _ON_HOST = (core.Apply, core.Check, core.If, core.Index)
 _IN_KERNEL = (*_ON_HOST, core.For, core.While)
+_NOT_IN_LANE = (seg.Invoke, seg.PerLane, seg.Sort, seg.RowChain)
 
 
 def check(program: seg.HostProgram) -> None:
@@ -65,13 +66,19 @@ class _HostChecker(Checker):
             case seg.PerLane(done, outputs, counts, count, lane, body):
                 are_indices(count, lane, *counts)
                 require(
-                    not any(isinstance(s, seg.Invoke | seg.PerLane) for s in seg.walk(body)),
-                    "a call in a lane",
+                    not any(isinstance(s, _NOT_IN_LANE) for s in seg.walk(body)),
+                    "a lane cannot run this",
                 )
                 self.bind([done, *outputs])
                 return same(self.block(body, [lane]), types_of(outputs))
             case seg.SegOp():
                 self._operation(stmt)
+            case seg.Sort(_, _, values):
+                same(made, [values.type])
+            case seg.RowChain(ops):
+                for op in ops:
+                    self._host_stmt(op)
+                return
         self.bind(seg.defined_by(stmt))
 
     def _operation(self, op: seg.SegOp) -> None:
@@ -92,9 +99,19 @@ class _HostChecker(Checker):
         if isinstance(action, seg.SegRed | seg.SegScan | seg.SegHist):
             _is_scalar_code(action.monoid.operator.body.stmts, _IN_KERNEL)
             self.monoid(action.monoid, types_of(action.values))
-        if isinstance(action, seg.SegScatter | seg.SegHist):
+        if op.product:
+            self._product(op.product, types_of(action.values))
+        if isinstance(action, seg.SegPartition):
+            same(types_of([action.keep, action.index, action.bins]), [FLAG, INDEX, INDEX])
+        elif isinstance(action, seg.SegScatter | seg.SegHist):
             same(types_of([action.keep, action.index]), [FLAG, INDEX])
             same(types_of(action.dests), types_of(action.outputs))
             require(isinstance(action, seg.SegHist) or len(action.values) == 1, "a torn scatter")
         else:
             require(space.rows or not action.segmented, "a flat space has no segments")
+
+    def _product(self, product: seg.Product, values: Types) -> None:
+        are_indices(*product.indices, *product.counts)
+        with self.scope():
+            self.bind(product.indices)
+            same(self.body(core.Body(product.per_row + product.per_step, product.values)), values)

@@ -104,6 +104,8 @@ def _rule(frame: Frame, stmt: Stmt) -> Sequence[Value]:
             return [array_rules.flatten_segments(frame, exp)]
         case core.Concat(first, second):
             return [_concat(frame, first, second)]
+        case core.Sort():
+            return [array_rules.flatten_sort(frame, exp)]
         case core.Constant(values):
             buffer = frame.host.constant(exp, stmt.targets[0].prim)
             return [tabulate(frame.host.terms.number(len(values)), lambda i: i.index_into(buffer))]

@@ -66,7 +66,7 @@ def _dependences(stmts: Sequence[seg.HostStmt], graph: DiGraph[int]) -> DiGraph[
         for var in needed:
             readers[var].append(number)
         makers.update(dict.fromkeys(seg.defined_by(stmt), number))
-        if not isinstance(stmt, seg.SegOp) and (
+        if not isinstance(stmt, seg.SegOp | seg.Sort) and (
             not isinstance(stmt, Stmt) or seg.has_checks([stmt])
         ):
             last_check = [number]
@@ -76,6 +76,8 @@ def _dependences(stmts: Sequence[seg.HostStmt], graph: DiGraph[int]) -> DiGraph[
 def _compatible(first: seg.SegOp, second: seg.SegOp) -> bool:
     a, b = first.space, second.space
     if a.total != b.total or (a.rows and b.rows and a.rows != b.rows):
+        return False
+    if any(op.product or isinstance(op.action, seg.SegPartition) for op in (first, second)):
         return False
     match first.action, second.action:
         case seg.SegRed() as x, seg.SegRed() as y:

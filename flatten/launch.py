@@ -6,6 +6,7 @@ from dpc.flatten import segmented as seg
 from dpc.flatten.host import Host, buffer_var
 from dpc.flatten.levels import Level, Nested, RaggedCut, RegularCut, at_lane
 from dpc.flatten.placement import Scope, scalar_var
+from dpc.flatten.products import as_product
 from dpc.flatten.terms import Load, Substitution, Term, reachable
 from dpc.flatten.unfilter import unfilter
 from dpc.lang.core import Monoid, Var
@@ -28,7 +29,8 @@ def seg_check(host: Host, level: Level, checks: Sequence[Term]) -> None:
 def seg_reduce(host: Host, level: Nested, values: Sequence[Term], monoid: Monoid) -> list[Var]:
     """Each output has an element for each lane of the parent."""
     launch = _Launch(host, level, values, by_row=True)
-    launch.emit(seg.SegRed(launch.outputs, launch.atoms, monoid, launch.segmented))
+    action = seg.SegRed(launch.outputs, launch.atoms, monoid, launch.segmented)
+    launch.emit(action, product=as_product(host, level, values))
     return list(launch.outputs)
 
 
@@ -49,6 +51,25 @@ def seg_filter(
     kept, *atoms = launch.atoms
     launch.emit(seg.SegFilter(outputs, tuple(atoms), kept, offsets, launch.segmented))
     return offsets, list(outputs)
+
+
+def seg_partition(
+    host: Host, level: Level, keep: Term, index: Term, bins: Term, values: Sequence[Term]
+) -> tuple[Var, list[Var]]:
+    """Gives the offsets of the bins, and their values."""
+    launch = _Launch(host, level, [keep, index, *values])
+    offsets, outputs = buffer_var(Prim.I64, "offsets"), launch.outputs[2:]
+    kept, bin, *atoms = launch.atoms
+    launch.emit(seg.SegPartition(outputs, tuple(atoms), kept, bin, host.atom(bins), offsets))
+    return offsets, list(outputs)
+
+
+def seg_sort(host: Host, level: Nested, keys: Var, values: Var) -> Var:
+    assert isinstance(level.cut, SpaceCut)
+    output = buffer_var(values.prim)
+    space = _space(host, level, level.cut if isinstance(level.parent, Nested) else None)
+    host.emit(seg.Sort(output, keys, values, space, host.span))
+    return output
 
 
 def seg_scatter(
@@ -83,19 +104,23 @@ class _Launch:
         self.outputs = tuple(buffer_var(value.prim) for value in values)
         cut, checks, values = _in_kernel_terms(host, level, values, self.segmented)
         self._checks = bool(isinstance(level, Nested) and level.unproved)
-        row, position = scalar_var(Prim.I64, "row"), scalar_var(Prim.I64, "position")
-        self._space = seg.Space(host.atom(level.total), _rows(host, cut), row, position)
-        self._per_row = Scope(host, {host.terms.row: row}, host.span)
-        self._per_element = Scope(self._per_row, {host.terms.position: position}, host.span)
+        space = self._space = _space(host, level, cut)
+        self._per_row = Scope(host, {host.terms.row: space.row}, host.span)
+        self._per_element = Scope(self._per_row, {host.terms.position: space.position}, host.span)
         if isinstance(cut, RaggedCut):
             self._per_row.known.update(dict.fromkeys(cut.proved, ()))
         for check in checks:
             self._per_row.place(check)
         self.atoms = self._per_element.atoms(values)
 
-    def emit(self, action: seg.Action | None, saves: tuple[seg.Save, ...] = ()) -> None:
-        code = self._per_row.stmts, self._per_element.stmts
-        self._host.emit(seg.SegOp(self._space, *code, saves, action, self._host.span, self._checks))
+    def emit(
+        self,
+        action: seg.Action | None,
+        saves: tuple[seg.Save, ...] = (),
+        product: seg.Product | None = None,
+    ) -> None:
+        host, code = self._host, (self._per_row.stmts, self._per_element.stmts)
+        host.emit(seg.SegOp(self._space, *code, saves, action, host.span, self._checks, product))
 
 
 def _in_kernel_terms(
@@ -128,6 +153,11 @@ def _cut_asked_about(host: Host, term: Term, total: Term) -> SpaceCut | None:
         cut = host.cuts.get(term.head.buffer)
         return cut if cut and cut.owners is term.head.buffer and cut.total is total else None
     return host.products.get((total, term.args[1])) if term.head is Op.QUOT else None
+
+
+def _space(host: Host, level: Level, cut: SpaceCut | None) -> seg.Space:
+    row, position = scalar_var(Prim.I64, "row"), scalar_var(Prim.I64, "position")
+    return seg.Space(host.atom(level.total), _rows(host, cut), row, position)
 
 
 def _rows(host: Host, cut: SpaceCut | None) -> seg.Regular | seg.Ragged | None:

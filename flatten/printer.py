@@ -35,6 +35,16 @@ class _Printer(Printer):
                 )
             case seg.SegOp():
                 return self._operation(node)
+            case seg.Sort(output, keys, values, space):
+                rows = f" in {self.show(space.rows)}" if space.rows else ""
+                return (
+                    f"{self.binding((output,))}Sort {self.show(values)} by {self.show(keys)}{rows}"
+                )
+            case seg.RowChain(ops):
+                return f"RowChain {self.block(ops)}"
+            case seg.Product(indices, counts, per_row, per_step, values):
+                code = self.block(per_row + per_step, values)
+                return f"Product {self.show(indices)} < {self.show(counts)} {code}"
         return super().show(node)
 
     def _operation(self, op: seg.SegOp) -> str:
@@ -45,4 +55,4 @@ class _Printer(Printer):
             head += f", {self.show(space.row)} in {self.show(space.rows)}"
         if op.per_row:
             head += f" {self.block(op.per_row)} then"
-        return f"{head} {self.block([*op.per_element, *op.saves, *filter(None, [op.action])])}"
+        return f"{head} {self.block([*op.per_element, *op.saves, *filter(None, [op.action, op.product])])}"

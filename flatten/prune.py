@@ -28,7 +28,7 @@ def _needed(stmt: seg.HostStmt, live: set[Var]) -> seg.HostStmt | None:
     match stmt:
         case Stmt():
             return stmt if wanted or has_checks([stmt]) else None
-        case seg.Allocate():
+        case seg.Allocate() | seg.Sort():
             return stmt if wanted else None
         case seg.SegOp():
             if wanted or not stmt.outputs:

@@ -53,6 +53,13 @@ class Space:
     def row_count(self) -> Atom:
         return self.rows.count if self.rows else i64(1)
 
+    @property
+    def inputs(self) -> list[Var]:
+        match self.rows:
+            case Ragged(count, cut) | Regular(count, cut):
+                return variables([self.total, count, cut])
+        return variables([self.total])
+
 
 # What an operation does with the `values` of each element. One that is `segmented` starts afresh
 # in each row; any other runs across the rows as if they were one. Each has an output per value.
@@ -120,7 +127,44 @@ class SegHist:
     monoid: Monoid
 
 
-Action = SegRed | SegScan | SegFilter | SegScatter | SegHist
+@dataclass(frozen=True, slots=True)
+class SegPartition:
+    """Packs the values to keep into `bins` rows by their `index`, which is in range.
+
+    Each row keeps the order of its elements, and `offsets` gets those of the rows. The scalar code
+    may run more than once for an element, so it has no float arithmetic that could round two ways.
+    """
+
+    outputs: tuple[Var, ...]
+    values: tuple[Atom, ...]
+    keep: Atom
+    index: Atom
+    bins: Atom
+    offsets: Var
+
+
+Action = SegRed | SegScan | SegFilter | SegScatter | SegHist | SegPartition
+
+
+@dataclass(frozen=True, slots=True)
+class Product:
+    """The values of a SegRed over regular rows once more, over separate indices.
+
+    The `indices` are (batch, i, j, k), each below its count, and in row-major order they give the
+    position. So k runs along a row. Nothing that `per_step` loads depends on all of i, j and k,
+    which lets a tile of rows share its loads, as in a matrix product. `per_row` does not use k.
+    """
+
+    indices: tuple[Var, Var, Var, Var]
+    counts: tuple[Atom, ...]
+    per_row: tuple[Stmt, ...]
+    per_step: tuple[Stmt, ...]
+    values: tuple[Atom, ...]
+
+    @property
+    def inputs(self) -> list[Var]:
+        code = Body(self.per_row + self.per_step, self.values)
+        return variables(self.counts) + free_in(code, self.indices)
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,6 +191,7 @@ class SegOp:
     span: Span
     # The checks in `per_row` vouch for the sizes of its rows, so they outlive its outputs.
     checks_sizes: bool = False
+    product: Product | None = None  # A back end may run this instead, if no count is 0.
 
     @property
     def element_results(self) -> tuple[Atom, ...]:
@@ -155,7 +200,7 @@ class SegOp:
         match self.action:
             case SegFilter():
                 return (*taken, *self.action.values, self.action.keep)
-            case SegScatter() | SegHist():
+            case SegScatter() | SegHist() | SegPartition():
                 return (*taken, *self.action.values, self.action.keep, self.action.index)
         return (*taken, *self.action.values) if self.action else taken
 
@@ -163,22 +208,18 @@ class SegOp:
     def inputs(self) -> tuple[Var, ...]:
         """The variables of the host that the kernels read. Destinations are not among them."""
         space, action = self.space, self.action
-        used = variables([space.total, space.row_count])
-        if space.rows:
-            rows = space.rows
-            used += variables([rows.offsets if isinstance(rows, Ragged) else rows.width])
         code = Body(self.per_row + self.per_element, self.element_results)
-        used += free_in(code, (space.row, space.position))
+        used = space.inputs + free_in(code, (space.row, space.position))
         if isinstance(action, SegRed | SegScan | SegHist):
             used += used_by(action.monoid)
-        if isinstance(action, SegHist):
+        if isinstance(action, SegHist | SegPartition):
             used += variables([action.bins])
-        return tuple(dict.fromkeys(used))
+        return tuple(dict.fromkeys(used + self.product.inputs if self.product else used))
 
     @property
     def outputs(self) -> tuple[Var, ...]:
         made = tuple(save.output for save in self.saves)
-        if isinstance(self.action, SegFilter):
+        if isinstance(self.action, SegFilter | SegPartition):
             made += (self.action.offsets,)
         return made + self.action.outputs if self.action else made
 
@@ -199,12 +240,70 @@ class SegOp:
                 sizes |= dict.fromkeys(outputs, (self.space.total, 1))
             case SegFilter(_, _, _, offsets, segmented):
                 sizes[offsets] = self.space.row_count if segmented else i64(1), 1
+            case SegPartition(bins=bins, offsets=offsets):
+                sizes[offsets] = bins, 1
         return sizes
 
     @property
     def parameters(self) -> tuple[Var, ...]:
         """What a launcher takes. The host allocates the outputs."""
         return self.inputs + self.outputs
+
+
+@dataclass(frozen=True, slots=True)
+class Sort:
+    """Orders each row of `values` by `keys`, as in the core. The two may be one buffer."""
+
+    output: Var
+    keys: Var
+    values: Var
+    space: Space
+    span: Span
+
+    @property
+    def inputs(self) -> tuple[Var, ...]:
+        return tuple(dict.fromkeys([*self.space.inputs, self.keys, self.values]))
+
+    @property
+    def sizes(self) -> dict[Var, tuple[Atom, int]]:
+        return {self.output: (self.space.total, 0)}
+
+    @property
+    def parameters(self) -> tuple[Var, ...]:
+        return (*self.inputs, self.output)
+
+
+@dataclass(frozen=True)
+class RowChain:
+    """Operations, in order, in which no row needs what an earlier one made of another row.
+
+    So a row that fits a tile can go through them all while it is on chip. Each is a map or a
+    segmented SegRed over the `space`, or a map over a flat space with a position for each row.
+    Nothing outside reads the `private` outputs, so they need not be written.
+    """
+
+    ops: tuple[SegOp, ...]
+    private: frozenset[Var]
+
+    @property
+    def space(self) -> Space:
+        return self.ops[0].space
+
+    @property
+    def span(self) -> Span:
+        return self.ops[-1].span
+
+    @cached_property
+    def sizes(self) -> dict[Var, tuple[Atom, int]]:
+        return {output: size for op in self.ops for output, size in op.sizes.items()}
+
+    @cached_property
+    def inputs(self) -> tuple[Var, ...]:
+        return tuple({var: 0 for op in self.ops for var in op.inputs if var not in self.sizes})
+
+    @property
+    def parameters(self) -> tuple[Var, ...]:
+        return (*self.inputs, *self.sizes)
 
 
 @dataclass(frozen=True, slots=True)
@@ -287,7 +386,7 @@ class PerLane:
         return self.inputs + self.outputs
 
 
-Launch = SegOp | PerLane
+Launch = SegOp | Sort | RowChain | PerLane
 # The host runs scalar code without loops, and Constant.
 HostStmt = Stmt | Launch | Allocate | Branch | Repeat | Invoke
 
@@ -315,6 +414,8 @@ def defined_by(stmt: HostStmt) -> tuple[Var, ...]:
     match stmt:
         case SegOp():
             return stmt.outputs
+        case Sort() | RowChain():
+            return tuple(stmt.sizes)
         case PerLane():
             return (stmt.done, *stmt.outputs)
         case Allocate():
@@ -329,7 +430,7 @@ def needed_by(stmt: HostStmt) -> list[Var]:
             used = used_by(stmt.exp)
         case SegOp():
             used = [*stmt.inputs, *stmt.dests]
-        case PerLane():
+        case Sort() | RowChain() | PerLane():
             used = list(stmt.inputs)
         case Allocate():
             used = variables([stmt.count])

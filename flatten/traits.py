@@ -22,6 +22,10 @@ def makes_calls(stmts: Iterable[Stmt]) -> bool:
     return any(isinstance(stmt.exp, core.Call) for stmt in walk(stmts))
 
 
+def sorts(stmts: Iterable[Stmt]) -> bool:
+    return any(isinstance(stmt.exp, core.Sort) for stmt in walk(stmts))
+
+
 def has_updates(stmts: Iterable[Stmt]) -> bool:
     return any(isinstance(stmt.exp, core.Scatter | core.Hist) for stmt in walk(stmts))
 
@@ -49,9 +53,8 @@ def needs_kernels(stmt: Stmt) -> bool:
             return array.type.ragged[1]
         case core.For() | core.While() | core.Reduce():
             return any(target.type.rank for target in stmt.targets)
-    return isinstance(
-        stmt.exp, core.Filter | core.Scan | core.Scatter | core.Hist | core.Segments | core.Call
-    )
+    storing = core.Filter | core.Scan | core.Scatter | core.Hist | core.Segments | core.Sort
+    return isinstance(stmt.exp, storing | core.Call)
 
 
 def updated_by(stmt: Stmt) -> list[Var]:

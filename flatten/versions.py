@@ -26,7 +26,7 @@ from dpc.flatten.levels import ancestry, at_lane
 from dpc.flatten.placement import scalar_var
 from dpc.flatten.storage import Stored, open_up, store
 from dpc.flatten.terms import Term, assertions, reachable
-from dpc.flatten.traits import has_parallelism, makes_calls
+from dpc.flatten.traits import has_parallelism, makes_calls, sorts
 from dpc.lang import core
 from dpc.lang.core import Stmt, Var
 from dpc.lang.prims import TRUE, Prim
@@ -56,7 +56,8 @@ def _teams(frame: Frame, stmt: Stmt) -> tuple[Teams, bool]:
     is_loop = isinstance(stmt.exp, core.For | core.While)
     if not (is_loop or stmt.attribute == "sequential" or has_parallelism(inner)):
         return (), False
-    if frame.sequential or frame.host.outer or makes_calls([stmt]):  # A kernel has no stack.
+    # A kernel has no stack, and a sort has kernels of its own.
+    if frame.sequential or frame.host.outer or makes_calls([stmt]) or sorts([stmt]):
         return (), False
     if (asked := _ASKED.get(stmt.attribute, frame.unit.forced)) is not None:
         return asked, True

@@ -3,7 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from dpc.flatten.segmented import Ragged, Regular, SegFilter, SegHist, SegOp, SegScatter
+from dpc.flatten.segmented import (
+    Ragged,
+    Regular,
+    SegFilter,
+    SegHist,
+    SegOp,
+    SegPartition,
+    SegScatter,
+)
 from dpc.gpu.builder import Builder, Val
 from dpc.gpu.kernel import Memory
 from dpc.gpu.scalar_code import ScalarCode
@@ -69,9 +77,9 @@ class Operation:
         self.code.bind([op.space.position], [position])
         self.code.run(op.per_element)
         keep, index = self._k.const(True, Prim.BOOL), position
-        if isinstance(action, SegFilter | SegScatter | SegHist):
+        if isinstance(action, SegFilter | SegScatter | SegHist | SegPartition):
             keep = self.scalar(action.keep)
-        if isinstance(action, SegScatter | SegHist):
+        if isinstance(action, SegScatter | SegHist | SegPartition):
             index = self.scalar(action.index)
         saved = [self.scalar(save.value) for save in op.saves]
         return Element(saved, self.scalars(action.values) if action else [], keep, index)

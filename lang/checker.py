@@ -144,6 +144,9 @@ class Checker:
             case core.Segments(lengths, array):
                 same([lengths.type], [Type(Prim.I64, (False,))])
                 return (Type(array.prim, (False, True, *array.type.ragged[1:])),)
+            case core.Sort(keys, values):
+                require(keys.type.rank == values.type.rank == 1, "sorting takes one dimension")
+                return (values.type,)
             case core.Concat(first, second):
                 same([second.type], [first.type])
                 return (first.type,)

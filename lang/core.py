@@ -193,6 +193,17 @@ class Concat:
 
 
 @dataclass(frozen=True, slots=True)
+class Sort:
+    """`values` in the ascending order of the numbers `keys`: stable, and with NaN last.
+
+    Both have one dimension, of the same size.
+    """
+
+    keys: Var
+    values: Var
+
+
+@dataclass(frozen=True, slots=True)
 class Constant:
     """A one-dimensional array of known scalars, of its target's type."""
 
@@ -280,7 +291,7 @@ class Hist:
     monoid: Monoid
 
 
-View = Size | Index | Slice | Transpose | Flatten | Segments | Concat | Constant | Stack
+View = Size | Index | Slice | Transpose | Flatten | Segments | Concat | Sort | Constant | Stack
 Parallel = Tabulate | Filter | Reduce | Scan | Scatter | Hist
 Exp = Apply | Check | If | For | While | Call | View | Parallel
 

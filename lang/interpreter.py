@@ -232,6 +232,8 @@ class _Translator:
                 return self.pure(_segments, lengths, array)
             case core.Concat(first, second):
                 return self.pure(_concat, first, second)
+            case core.Sort(keys, values):
+                return self.pure(lambda ks, xs: xs[np.argsort(ks, kind="stable")], keys, values)
             case core.Constant(values):
                 constant = np.array(values, dtype)
                 return lambda frame: [constant]

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from dpc.flatten.segmented import HostProgram, PerLane, SegOp
+from dpc.flatten.segmented import HostProgram, Launch, PerLane
 from dpc.lang import core
 from dpc.lang.errors import RunError, Span
 from dpc.lang.evaluate import evaluate
@@ -100,7 +100,7 @@ def _compute(operation: tuple[Op, Prim, tuple[Prim, ...]], *args: Scalar) -> Sca
 def _link(backend: Backend, thing: object) -> object:
     """What the host code finds in place of an operation, a constant array or a failed check."""
     match thing:
-        case SegOp() | PerLane():
+        case _ if isinstance(thing, Launch):
             launcher = cache(lambda: backend.launcher(thing))
             return lambda *args: launcher()(*args)
         case core.Stmt((target,), core.Constant(values)):

@@ -132,7 +132,7 @@ class _Writer:
                 self._drop(needed, live)
             case seg.Allocate(target, count):
                 self._allocate(target, self._atom(count))
-            case seg.SegOp():
+            case seg.SegOp() | seg.Sort() | seg.RowChain():
                 self._launch(stmt, live)
             case seg.PerLane(done, outputs, counts):
                 for output, count in zip(outputs, counts, strict=True):
@@ -161,8 +161,8 @@ class _Writer:
     def _allocate(self, target: Var, count: str) -> None:
         self._line(f"{self._atom(target)} = allocate({self._object(target.prim)}, {count})")
 
-    def _launch(self, op: seg.SegOp, live: set[Var]) -> None:
-        if op.dests:
+    def _launch(self, op: seg.SegOp | seg.Sort | seg.RowChain, live: set[Var]) -> None:
+        if isinstance(op, seg.SegOp) and op.dests:
             self._hand_over(op.dests, live | set(op.inputs))
             for output in op.outputs[-len(op.dests) :]:
                 self._line(f"{self._atom(output)} = claim(values)")

@@ -106,6 +106,12 @@ class Intrinsics:
         exps = [core.Concat(*pair) for pair in zip(first.leaves, second.leaves, strict=True)]
         return arrays.leafwise(b, exps, self._size(Op.ADD, first.size, second.size), row)
 
+    def sort(self, keys: Array, values: Array) -> Value:
+        """The keys are numbers, and each value is one scalar."""
+        (key,) = keys.leaves
+        exps = [core.Sort(key, leaf) for leaf in values.leaves]
+        return arrays.leafwise(self._b, exps, values.size, values.row)
+
     def filter(self, keep: Function, array: Array) -> Value:
         def element(index: Atom) -> Value:
             row = arrays.row(self._b, array, index)
