@@ -1,231 +1,171 @@
-"""The CPU's kernels. Each sweeps one tile as if it were alone, and then joins it to the others."""
+"""Turns an operation into a plan for the CPU: kernels, to be built on demand, and their launch."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+from typing import Any
 
+from dpc.cpu import row_chain, seg_hist, seg_red
+from dpc.cpu.launches import HistPlan, ProductPlan, SweepPlan, Tiled, Tiling
+from dpc.cpu.per_lane import lane_kernel
+from dpc.cpu.plan import Machine, Plan, Routine, Size
 from dpc.cpu.prefetch import prefetch_gathers
-from dpc.cpu.staging import is_costly, split
+from dpc.cpu.product import product_kernel, register_tile
+from dpc.cpu.seg_scan import filter_tile, scan_tile
+from dpc.cpu.sweeping import Sweeper, lanes_for, streamable, tile_size
 from dpc.cpu.target import Target
-from dpc.cpu.tiles import Chain, Tile, team_of
+from dpc.cpu.tiles import block_number, start_kernel, tile
 from dpc.flatten import segmented as seg
-from dpc.gpu.builder import Builder, Cells, Val
-from dpc.gpu.kernel import Coordinate, Kernel, Memory
-from dpc.gpu.lane_program import LaneProgram
+from dpc.gpu.access import Access
+from dpc.gpu.builder import Builder
+from dpc.gpu.kernel import GaveUp, Kernel
+from dpc.gpu.lane_plan import Sizing
 from dpc.gpu.operation import Operation
 from dpc.gpu.plan import run_passes
-from dpc.gpu.scalar_code import Place
-from dpc.gpu.sweep import each
-from dpc.gpu.warp import combiner
-from dpc.lang.prims import Prim
+from dpc.gpu.sweep import Sweep
+from dpc.lang.core import Atom, Var
+from dpc.lang.prims import Const, Prim
 
 PASSES = (prefetch_gathers,)
 
-# A scan or filter passes over its tile twice, so the tile's values should stay in the L2 cache.
-TILE_BYTES = 1 << 17
-# With a loop in each element, even a few hundred elements are worth a thread.
-_LOOPING_TILE = 256
-# Threads take runs of lanes in turn. This many runs each even out lanes of unequal cost.
-_RUNS_PER_THREAD = 64
+
+def plan_for(op: seg.Launch, target: Target) -> Plan:
+    match op:
+        case seg.PerLane():
+            return LanePlan(Sizing(op), target.tile_bytes // 4, routine(lane_kernel, op, target))
+        case seg.RowChain():
+            return _chain_plan(op, target)
+        case seg.SegOp(action=seg.SegHist() as action):
+            return _hist_plan(op, action, target)
+        case seg.SegOp(product=seg.Product() as product):
+            lanes, height = register_tile(product, target)
+            counts = tuple(size_of(op, count) for count in product.counts)
+            plain = _sweep_plan(op, target)
+            tiled = routine(product_kernel, op, lanes, height)
+            return ProductPlan(counts, lanes, height, plain.tiling.size, tiled, plain)
+        case seg.SegOp():
+            return _sweep_plan(op, target)
 
 
-@dataclass(frozen=True, slots=True)
-class Schedule:
-    """`main` runs once for each tile. If there are several, `finish` then joins their results."""
-
-    tile: int
-    may_grow: bool  # Whether a tile can as well be larger.
-    main: Kernel
-    finish: Kernel | None
+def routine(build: Callable[..., Kernel], *args: Any) -> Routine:
+    return Routine(lambda: run_passes(build(*args), PASSES))
 
 
-def kernels(op: seg.Launch, target: Target) -> list[Kernel]:
-    """Every kernel that the operation may launch."""
-    if isinstance(op, seg.PerLane):
-        return [per_lane(op, target)]
-    plan = schedule(op, target)
-    return [plan.main, plan.finish] if plan.finish else [plan.main]
-
-
-def schedule(op: seg.SegOp, target: Target) -> Schedule:
-    action, finish = op.action, None
-    size = (
-        _LOOPING_TILE if seg.has_loops(op.per_element) else TILE_BYTES // max(4, sum(_widths([op])))
+def size_of(op: seg.Launch, atom: Atom) -> Size:
+    return (
+        Size(None, int(atom.value)) if isinstance(atom, Const) else Size(op.parameters.index(atom))
     )
-    lanes = _lanes([op], target) if _is_worth_vectors(op) else 1
-    tile = Tile(Builder(type(action).__name__ if action else "SegMap", lanes, lanes), op)
-    if parts := split(op):
-        tile.stage(*parts, size)
-        action = parts[1].action
+
+
+def _tiling(op: seg.SegOp | seg.RowChain, size: int) -> Tiling:
+    return Tiling(size_of(op, op.space.total), size_of(op, op.space.row_count), size)
+
+
+def _tiled(
+    op: seg.SegOp | seg.RowChain,
+    build: Callable[[Collection[Var]], Kernel],
+    streams: Sequence[Var],
+    action: seg.Action | None = None,
+    link: int = 0,
+) -> Tiled:
+    versions = routine(build, ()), routine(build, streams), tuple(map(op.parameters.index, streams))
     match action:
-        case None:
-            tile.sweep.map()
         case seg.SegRed():
-            _reduce(tile, action)
-            finish = _finish_reduce(op, action)
+            return Tiled(
+                *versions, seg_red.partial_prims(action), routine(_finish_kernel, op, link)
+            )
         case seg.SegScan():
-            _scan(tile, action)
+            return Tiled(*versions, chain=tuple(value.prim for value in action.values))
         case seg.SegFilter():
-            _filter(tile, action, size)
-        case seg.SegScatter():
-            tile.sweep.scatter(action)
-        case seg.SegHist():
-            _hist(tile, action)
-            finish = _finish_hist(op, action)
-    main, may_grow = (
-        run_passes(tile.k.finish(), PASSES),
-        isinstance(action, seg.SegRed) and not parts,
-    )
-    return Schedule(size, may_grow, main, finish and run_passes(finish, PASSES))
+            return Tiled(*versions, chain=(Prim.I64,))
+    return Tiled(*versions)
 
 
-def per_lane(op: seg.PerLane, target: Target) -> Kernel:
-    """A block for each thread. After a LaneProgram's parameters, it takes the failure record."""
-    ops = [stmt for stmt in seg.walk(op.body) if isinstance(stmt, seg.SegOp)]
-    lanes = 1 if op.teams == (seg.Version.THREAD,) else _lanes(ops, target)
-    k = Builder("PerLane", lanes, lanes)
-    block, blocks = (k.locate(c, Prim.I64) for c in (Coordinate.BLOCK, Coordinate.BLOCKS))
-    program = LaneProgram(team_of(k), op, block)
-    failure = k.memory_param("failure", Prim.I64, True)
-    run = program.count // (blocks * _RUNS_PER_THREAD) + 1
-    with k.count(block * run, program.count, blocks * run) as first:
-        go_on = k.load(failure, 0, ordered=True).equals(0)
-        with k.when(go_on), k.count(first, (first + run).min(program.count)) as lane:
-            program.run(lane)
-    return run_passes(k.finish(), PASSES)
+def _sweep_plan(op: seg.SegOp, target: Target) -> SweepPlan:
+    lanes, size = lanes_for([op], target), tile_size([op], target)
+    step = _tiled(op, partial(_tile_kernel, op, lanes, size), streamable(op, lanes), op.action)
+    return SweepPlan(_tiling(op, size), routine(_whole_kernel, op, lanes), (step,))
 
 
-def _widths(ops: Sequence[seg.SegOp]) -> list[int]:
-    values = [save.value for op in ops for save in op.saves]
-    values += [value for op in ops if op.action for value in op.action.values]
-    return [value.prim.size for value in values]
+def _chain_plan(chain: seg.RowChain, target: Target) -> SweepPlan:
+    lanes, size = lanes_for(chain.ops, target), tile_size(chain.ops, target)
+    read = {var for op in chain.ops for var in op.inputs}
+    streams = [[var for var in streamable(op, lanes) if var not in read] for op in chain.ops]
+    interior = partial(row_chain.interior_kernel, chain, lanes, size)
+    steps = [_tiled(chain, interior, [var for outputs in streams for var in outputs])]
+    for link, op in enumerate(chain.ops):
+        edges = partial(row_chain.edge_kernel, chain, link, lanes, size)
+        saved = [save.output for save in op.saves if lanes > 1]
+        steps.append(_tiled(chain, edges, saved, op.action, link))
+    return SweepPlan(_tiling(chain, size), routine(interior, (), True), tuple(steps))
 
 
-def _lanes(ops: Sequence[seg.SegOp], target: Target) -> int:
-    return target.vector_bytes // max([4, *_widths(ops)])
+def _hist_plan(op: seg.SegOp, action: seg.SegHist, target: Target) -> HistPlan:
+    lanes, size = lanes_for([op], target), tile_size([op], target)
+    main = routine(seg_hist.hist_kernel, op, action, lanes, size)
+    merge = routine(seg_hist.merge_kernel, op, action, target.vector_bytes // 8)
+    prims = tuple(value.prim for value in action.values)
+    return HistPlan(_tiling(op, size), size_of(op, action.bins), prims, main, merge)
 
 
-def _is_worth_vectors(op: seg.SegOp) -> bool:
-    """Where lanes have to go one by one anyway, vectors pay only if the elements are costly."""
-    action = op.action
-    in_order = isinstance(action, seg.SegRed) and not action.monoid.commutative
-    if not in_order and not isinstance(action, seg.SegScatter | seg.SegHist):
-        return True
-    return is_costly(op)
+def _name(op: seg.SegOp) -> str:
+    return type(op.action).__name__ if op.action else "SegMap"
 
 
-def _partials(k: Builder, action: seg.SegRed) -> tuple[Memory, list[Memory]]:
-    """For each tile, the row that is open at its end, and its share of that row's result."""
-    open_rows = k.memory_param("open_rows", Prim.I64, True)
-    return open_rows, [k.memory_param("partial", value.prim, True) for value in action.values]
+def _whole_kernel(op: seg.SegOp, lanes: int) -> Kernel:
+    team = start_kernel(f"Whole{_name(op)}", lanes)
+    Sweep(team, Operation(team.k, op)).run(Access(op).writes_in_order)
+    return team.k.finish()
 
 
-def _reduce(tile: Tile, action: seg.SegRed) -> None:
-    k = tile.k
-    open_rows, partials = _partials(k, action)
-    left = tile.sweep.reduce(action)
-    k.store_all(partials, tile.block, left)
-    k.store(
-        open_rows,
-        tile.block,
-        tile.stretch.open_row if action.segmented else tile.is_last.cast(Prim.I64),
-    )
-    if not action.segmented:
-        with k.when(tile.is_last):
-            k.store_all(tile.operation.outputs, 0, left)
+def _tile_kernel(op: seg.SegOp, lanes: int, size: int, streams: Collection[Var]) -> Kernel:
+    team = start_kernel(_name(op), lanes)
+    operation = Operation(team.k, op)
+    stretch = tile(operation, block_number(team.k), size)
+    sweeper = Sweeper(team, stretch, size, streams)
+    match action := op.action:
+        case seg.SegRed():
+            blank = operation.scalars(action.monoid.neutral)
+            total = sweeper.sweep(operation, lambda sweep: sweep.reduce(action), blank)
+            seg_red.leave(operation, action, stretch, total)
+        case seg.SegScan():
+            scan_tile(sweeper, operation, size)
+        case seg.SegFilter():
+            filter_tile(sweeper, operation, size)
+        case _:
+            sweeper.sweep(operation, lambda sweep: sweep.run(Access(op).writes_in_order))
+    return team.k.finish()
 
 
-def _finish_reduce(op: seg.SegOp, action: seg.SegRed) -> Kernel:
-    """One block adds to each row what the tiles before the one where it ends have left."""
+def _finish_kernel(op: seg.SegOp | seg.RowChain, link: int) -> Kernel:
     k = Builder("FinishSegRed", 1, 1)
-    operation, tiles = Operation(k, op), k.scalar_param(Prim.I64)
-    open_rows, partials = _partials(k, action)
-    monoid = combiner(operation, action.monoid)
-    carried = Cells(k.load_all(partials, 0))
-    with k.count(1, tiles) as tile:
-        row, own = k.load(open_rows, tile - 1), k.load_all(partials, tile)
-        with k.when(row < k.load(open_rows, tile)):
-            whole = monoid.combine(carried.get(), k.load_all(operation.outputs, row))
-            k.store_all(operation.outputs, row, whole)
-            carried.set(own)
-        with k.otherwise():
-            carried.set(monoid.combine(carried.get(), own))
-    return k.finish()
+    operation = Operation(k, op) if isinstance(op, seg.SegOp) else row_chain.operations(k, op)[link]
+    assert isinstance(operation.op.action, seg.SegRed)
+    return seg_red.finish_kernel(k, operation, operation.op.action)
 
 
-def _scan(tile: Tile, action: seg.SegScan) -> None:
-    """Goes over the tile's first row again, once it has heard what came before."""
-    k, operation, stretch = tile.k, tile.operation, tile.stretch
-    chain = Chain(tile, [value.prim for value in action.values])
-    monoid, outputs = combiner(operation, action.monoid), operation.outputs
-    total = tile.sweep.scan(action)
-    fresh, stop = k.const(False, Prim.BOOL), stretch.stop
-    if action.segmented:
-        fresh = stretch.first_row < stretch.open_row
-        stop = operation.row_start((stretch.first_row + 1).min(operation.row_count)).min(stop)
-    with chain.received(monoid.neutral) as before:
-        chain.publish(monoid.combine(fresh.choose_all(monoid.neutral, before), total))
+class LanePlan(Plan):
+    def __init__(self, sizing: Sizing, tile: int, kernel: Routine) -> None:
+        self._sizing, self._tile, self._kernel = sizing, tile, kernel
 
-        def add_before(index: Val) -> None:
-            k.store_all(outputs, index, monoid.combine(before, k.load_all(outputs, index)))
+    @property
+    def routines(self) -> list[Routine]:
+        return [self._kernel]
 
-        shift = int(action.exclusive)
-        with k.when(tile.block > 0):
-            each(tile.team, stretch.start + shift, stop + shift, add_before)
-        if action.exclusive:
-            with k.when(tile.block.equals(0)):
-                k.store_all(outputs, 0, monoid.neutral)
-
-
-def _filter(tile: Tile, action: seg.SegFilter, size: int) -> None:
-    """Packs the tile on the stack, and copies it out once its place is known."""
-    k, operation, stretch = tile.k, tile.operation, tile.stretch
-    chain, offsets = Chain(tile, [Prim.I64]), operation.buffer(action.offsets)
-    packed = [k.shared("packed", value.prim, size + k.lanes) for value in action.values]
-    count = tile.sweep.filter(action, [Place(memory) for memory in packed])
-    with chain.received([k.const(0)]) as (before,):
-        chain.publish([before + count])
-
-        def copy_out(index: Val) -> None:
-            k.store_all(operation.outputs, before + index, k.load_all(packed, index))
-
-        def add_before(row: Val) -> None:
-            k.store(offsets, row + 1, before + k.load(offsets, row + 1))
-
-        each(tile.team, k.const(0), count, copy_out)
-        with k.when(tile.block.equals(0)):
-            k.store(offsets, 0, 0)
-        if action.segmented:
-            each(tile.team, stretch.first_row, stretch.open_row, add_before)
-        else:
-            with k.when(tile.is_last):
-                k.store(offsets, 1, before + count)
-
-
-def _copies(k: Builder, action: seg.SegHist) -> tuple[Val, list[Memory]]:
-    """A histogram for each block, a stride apart. With a stride of 0 they are the outputs."""
-    stride = k.scalar_param(Prim.I64)
-    return stride, [k.memory_param("copies", value.prim, True) for value in action.values]
-
-
-def _hist(tile: Tile, action: seg.SegHist) -> None:
-    k, neutral = tile.k, tile.operation.scalars(action.monoid.neutral)
-    stride, copies = _copies(k, action)
-    own = tile.block * stride
-    each(tile.team, own, own + stride, lambda index: k.store_all(copies, index, neutral))
-    tile.sweep.hist(action, [Place(memory, own) for memory in copies])
-
-
-def _finish_hist(op: seg.SegOp, action: seg.SegHist) -> Kernel:
-    """Each block adds every copy, in order, to its share of the bins."""
-    k = Builder("FinishSegHist", 1, 1)
-    operation, count = Operation(k, op), k.scalar_param(Prim.I64)
-    stride, copies = _copies(k, action)
-    monoid, bins = combiner(operation, action.monoid), operation.scalar(action.bins)
-    share = bins // k.locate(Coordinate.BLOCKS, Prim.I64) + 1
-    first = k.locate(Coordinate.BLOCK, Prim.I64) * share
-    with k.count(0, count) as copy, k.count(first, (first + share).min(bins)) as bin:
-        so_far = k.load_all(operation.outputs, bin)
-        k.store_all(
-            operation.outputs, bin, monoid.combine(so_far, k.load_all(copies, copy * stride + bin))
-        )
-    return k.finish()
+    def launch(self, machine: Machine, *args: Any) -> bool:
+        sizes = self._sizing.sizes(args)
+        if not sizes.lanes:
+            return True
+        # The flat version does a tile on one thread too. A lane may have more if it is a small
+        # share of the whole.
+        share = sizes.largest_input // (8 * machine.threads) if sizes.lanes > machine.threads else 0
+        limits = self._sizing.limits(sizes, max(self._tile, share))
+        if limits is None:
+            return False
+        teams = min(sizes.lanes, machine.threads)
+        if (arenas := self._sizing.arenas(machine.allocate, teams * limits[2])) is None:
+            return False
+        try:
+            self._kernel.launch(machine, teams, *args, *limits, *arenas, machine.failure)
+        except GaveUp:
+            return False
+        return True

@@ -4,14 +4,17 @@ Uniform values stay scalar, and so does the control flow that depends on them. O
 narrows a mask of running lanes. LLVM's own vectoriser would give up at the first check or loop.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
+from dpc.cpu.target import Target
+from dpc.cpu.vector_math import vector_call
+from dpc.cpu.vectors import Vectors, numbers
 from dpc.gpu import kernel as ir
 from dpc.gpu.emitter import Emitter
 from dpc.gpu.llvm_text import Typed, constant, llvm_type, overload, stored, vector
 from dpc.gpu.uniformity import Spread, Uniformity
-from dpc.lang.prims import LIBRARY_CALLS, TRUE, Const, Prim, i64
+from dpc.lang.prims import LIBRARY_CALLS, TRUE, Const, Op, Prim, i64
 
 ENTRY = "run_block"
 _READ_DATA_INTO_ALL_CACHES = [Typed("i32", flag) for flag in "031"]
@@ -19,19 +22,22 @@ _READ_DATA_INTO_ALL_CACHES = [Typed("i32", flag) for flag in "031"]
 _BRANCH_FREE_STMTS = 32
 
 
-def vectorise(kernel: ir.Kernel) -> str:
+def vectorise(kernel: ir.Kernel, target: Target) -> str:
     """A module whose entry takes the arguments, the block's number and the number of blocks.
 
     Each argument has 8 bytes. The address of the failure record comes before the kernel's own,
     and the extents of those that are `measured` come after.
     """
-    return _VectorEmitter(kernel).module()
+    return _VectorEmitter(kernel, target).module()
 
 
 class _VectorEmitter(Emitter):
-    def __init__(self, kernel: ir.Kernel) -> None:
+    def __init__(self, kernel: ir.Kernel, target: Target) -> None:
         super().__init__(kernel)
-        self._lanes = kernel.lanes
+        self._lanes, self._target = kernel.lanes, target
+        self._vectors = Vectors(self.f, target)
+        self._loaded_from: dict[ir.Operand, tuple[Prim, Typed]] = {}  # Of whole vectors, read-only.
+        self._streams = False
         self._uniformity = Uniformity(kernel)
         self._first_lanes: dict[ir.Operand, Typed] = {}  # Of the consecutive values.
         self._counts = {kernel.params[at]: self.f.fresh() for at in ir.measured(kernel)}
@@ -53,6 +59,8 @@ class _VectorEmitter(Emitter):
             array = f"[{memory.size} x {llvm_type(stored(memory.prim))}]"
             self.pointers[memory] = f.alloca(array, align=64)
         self.code(self.kernel.body)
+        if self._streams:  # Streaming stores are not ordered with the pool's own.
+            f.call("void", "llvm.x86.sse.sfence")
         f.do("ret void")
         header = f"define internal void @block({', '.join(params)}, i64 %block, i64 %blocks)"
         types = [param.split()[0] for param in params]
@@ -63,8 +71,7 @@ class _VectorEmitter(Emitter):
     def library(self, name: str, args: Sequence[Typed]) -> Typed:
         if not args[0].type.startswith("<"):
             return self.f.call(args[0].type, name, *args)
-        lanes = [[self._extract(arg, lane) for arg in args] for lane in range(self._lanes)]
-        return self._gathered([self.library(name, scalars) for scalars in lanes])
+        return vector_call(self._vectors, name, args)
 
     def stmt(self, stmt: ir.Stmt) -> None:
         uniform = self._uniformity.uniform
@@ -82,11 +89,9 @@ class _VectorEmitter(Emitter):
             case ir.Read(target, variable) if not uniform(variable):
                 self.values[target] = self._read(variable)
             case ir.Load(target, memory, index) if not uniform(index):
-                self.values[target] = self.from_memory(
-                    self._load(memory, index), memory.prim, self._lanes
-                )
-            case ir.Store(memory, index, value) if not uniform(index, value):
-                self._store(memory, index, value)
+                self.values[target] = self.from_memory(self._load(stmt), memory.prim, self._lanes)
+            case ir.Store(_, index, value) if not uniform(index, value):
+                self._store(stmt)
             case ir.Pack():
                 self._pack(stmt)
             case ir.Prefetch():
@@ -115,10 +120,6 @@ class _VectorEmitter(Emitter):
 
     # Values
 
-    def _numbers(self, numbers: Iterable[int], type: str = "i32") -> Typed:
-        items = [f"{type} {number}" for number in numbers]
-        return Typed(vector(type, len(items)), f"<{', '.join(items)}>")
-
     def _vector(self, operand: ir.Operand) -> Typed:
         if isinstance(operand, Const):
             return constant(operand, self._lanes)
@@ -126,28 +127,14 @@ class _VectorEmitter(Emitter):
         return self._splat(value) if self._uniformity.uniform(operand) else value
 
     def _splat(self, scalar: Typed) -> Typed:
-        if self._lanes == 1:
-            return scalar
-        return self._permuted(self._gathered([scalar]), [0] * self._lanes)
+        return scalar if self._lanes == 1 else self._vectors.splat(scalar, self._lanes)
 
-    def _gathered(self, scalars: Sequence[Typed]) -> Typed:
-        whole = Typed(vector(scalars[0].type, self._lanes), "poison")
-        for lane, scalar in enumerate(scalars):
-            whole = self.f.let(whole.type, f"insertelement {whole}, {scalar}, i32 {lane}")
-        return whole
-
-    def _permuted(self, value: Typed, sources: Sequence[int]) -> Typed:
-        return self.f.let(value.type, f"shufflevector {value}, {value}, {self._numbers(sources)}")
-
-    def _extract(self, value: Typed, lane: Typed | int) -> Typed:
-        if self._lanes == 1:
-            return value
-        at = Typed("i32", str(lane)) if isinstance(lane, int) else lane
-        return self.f.let(value.type.strip(">").split()[-1], f"extractelement {value}, {at}")
+    def _extract(self, value: Typed, lane: Typed) -> Typed:
+        return value if self._lanes == 1 else self._vectors.extract(value, lane)
 
     def _consecutive(self, target: ir.Value, first: Typed) -> None:
         self._first_lanes[target] = first
-        steps = self._numbers(range(self._lanes), first.type)
+        steps = numbers(range(self._lanes), first.type)
         self.values[target] = self.f.binary("add", self._splat(first), steps)
 
     def _vector_compute(self, stmt: ir.Compute) -> None:
@@ -156,6 +143,9 @@ class _VectorEmitter(Emitter):
             self._consecutive(stmt.target, self.values[stmt.target])
         else:
             self.compute(stmt, [self._vector(arg) for arg in stmt.args], self._lanes)
+        widens = stmt.op is Op.CAST and stmt.target.prim is Prim.I64
+        if widens and stmt.args[0] in self._loaded_from:
+            self._loaded_from[stmt.target] = self._loaded_from[stmt.args[0]]
 
     def _locate(self, target: ir.Value, coordinate: ir.Coordinate) -> None:
         names = {ir.Coordinate.BLOCK: "%block", ir.Coordinate.BLOCKS: "%blocks"}
@@ -182,12 +172,16 @@ class _VectorEmitter(Emitter):
             return self.scalar(stmt.value)
         value, lanes = self._vector(stmt.value), range(self._lanes)
         if stmt.route is ir.Route.INDEX:
-            return self._extract(value, self.scalar(stmt.amount))
+            if self._uniformity.uniform(stmt.amount):
+                return self._extract(value, self.scalar(stmt.amount))
+            return self._vectors.permuted_by(value, self._vector(stmt.amount))
         assert isinstance(stmt.amount, Const)
         by = int(stmt.amount.value)
         sign = -1 if stmt.route is ir.Route.UP else 1
         sources = [lane ^ by if stmt.route is ir.Route.XOR else lane + sign * by for lane in lanes]
-        return self._permuted(value, [s if s in lanes else n for n, s in enumerate(sources)])
+        return self._vectors.permuted(
+            value, [s if s in lanes else n for n, s in enumerate(sources)]
+        )
 
     # Memory
 
@@ -200,10 +194,13 @@ class _VectorEmitter(Emitter):
             )
         return Typed(vector("ptr", self._lanes), self.address(memory, indices).name)
 
-    def _load(self, memory: ir.Memory, index: ir.Operand) -> Typed:
+    def _load(self, load: ir.Load) -> Typed:
+        memory, index = load.memory, load.index
         prim, lanes = stored(memory.prim), self._lanes
         type, zeros = llvm_type(prim, lanes), constant(Const(0, prim), lanes)
         align = Typed("i32", str(prim.size))
+        if index in self._loaded_from and not self._mask and self._target.register_bytes < 64:
+            return self._gather_by_scalars(memory, *self._loaded_from[index])
         if index not in self._first_lanes:
             # Without a mask, a gather that the target has to split up needs no branch per lane.
             name = f"llvm.masked.gather.{overload(prim, lanes)}.v{lanes}p0"
@@ -215,9 +212,22 @@ class _VectorEmitter(Emitter):
             return self.f.call(
                 type, f"llvm.masked.load.{overload(prim, lanes)}.p0", at, align, self._mask, zeros
             )
+        if not memory.writable and prim.is_integer:
+            self._loaded_from[load.target] = prim, at
         return self.f.let(type, f"load {type}, {at}, align {prim.size}")
 
-    def _store(self, memory: ir.Memory, index: ir.Operand, value: ir.Operand) -> None:
+    def _gather_by_scalars(self, memory: ir.Memory, prim: Prim, indices: Typed) -> Typed:
+        """Reading the indices again is cheaper than taking them out of their vector."""
+        f, type, element = self.f, llvm_type(prim), llvm_type(stored(memory.prim))
+        values = []
+        for lane in range(self._lanes):
+            at = f.let("ptr", f"getelementptr {type}, {indices}, i64 {lane}")
+            index = self.arithmetic(prim).cast(f.let(type, f"load volatile {type}, {at}"), Prim.I64)
+            values.append(f.let(element, f"load {element}, {self.address(memory, index)}"))
+        return self._vectors.assembled(values)
+
+    def _store(self, store: ir.Store) -> None:
+        f, memory, index, value = self.f, store.memory, store.index, store.value
         prim, lanes = stored(memory.prim), self._lanes
         bits, align = (
             self.to_memory(self._vector(value), memory.prim, lanes),
@@ -229,11 +239,19 @@ class _VectorEmitter(Emitter):
             return
         at = self.address(memory, self._first_lanes[index])
         if self._mask:
-            self.f.call(
-                "void", f"llvm.masked.store.{overload(prim, lanes)}.p0", bits, at, align, self._mask
-            )
+            # Some processors take a dozen cycles over a masked store.
+            is_whole = f.let("i1", f"icmp eq {self._bits(self._mask)}, -1")
+            with f.when(is_whole):
+                f.do(f"store {bits}, {at}, align {prim.size}")
+            with f.when(f.let("i1", f"xor {is_whole}, true")):
+                name = f"llvm.masked.store.{overload(prim, lanes)}.p0"
+                f.call("void", name, bits, at, align, self._mask)
+        elif store.streaming and self._target.is_x86:
+            f.declare("!0 = !{i32 1}")
+            f.do(f"store {bits}, {at}, align {min(64, lanes * prim.size)}, !nontemporal !0")
+            self._streams = True
         else:
-            self.f.do(f"store {bits}, {at}, align {prim.size}")
+            f.do(f"store {bits}, {at}, align {prim.size}")
 
     def _prefetch(self, stmt: ir.Prefetch) -> None:
         f, prim, lanes = self.f, stmt.indices.prim, self._lanes
@@ -251,26 +269,9 @@ class _VectorEmitter(Emitter):
                 f.call("void", "llvm.prefetch.p0", target, *_READ_DATA_INTO_ALL_CACHES)
 
     def _pack(self, stmt: ir.Pack) -> None:
-        f, lanes, prim = self.f, self._lanes, stored(stmt.memory.prim)
-        value = self.to_memory(self._vector(stmt.value), stmt.memory.prim, lanes)
-        chosen = self.scalar(stmt.lanes)
-        if lanes > 8:
-            mask = f.convert(
-                "bitcast", f.convert("trunc", chosen, f"i{lanes}"), vector("i1", lanes)
-            )
-            name = f"llvm.experimental.vector.compress.{overload(prim, lanes)}"
-            value = f.call(value.type, name, value, mask, Typed(value.type, "poison"))
-        elif lanes > 1:
-            # Narrow vectors have no compress instruction. LLVM turns this into one permutation.
-            row = vector("i8", lanes)
-            f.declare(f"@packing = internal constant {_packing_table(lanes)}, align 64")
-            at = f.let("ptr", f"getelementptr [{lanes} x i8], ptr @packing, {chosen}")
-            sources = f.convert("zext", f.let(row, f"load {row}, {at}"), vector("i32", lanes))
-            value = self._gathered(
-                [self._extract(value, self._extract(sources, n)) for n in range(lanes)]
-            )
+        value = self.to_memory(self._vector(stmt.value), stmt.memory.prim, self._lanes)
         at = self.address(stmt.memory, self.scalar(stmt.index))
-        f.do(f"store {value}, {at}, align {prim.size}")
+        self._vectors.pack(at, value, stored(stmt.memory.prim), self.scalar(stmt.lanes))
 
     # Control flow
 
@@ -338,13 +339,6 @@ class _VectorEmitter(Emitter):
             self.record_failure(Typed("ptr", "%record"), constant(i64(1)), stmt.site, shown)
             f.do("ret void")
             f.start(f.fresh())
-
-
-def _packing_table(lanes: int) -> str:
-    """For each set of lanes, those lanes in order, padded with lane 0."""
-    rows = [bytes(n for n in range(lanes) if chosen >> n & 1) for chosen in range(1 << lanes)]
-    data = b"".join(row.ljust(lanes, b"\0") for row in rows)
-    return f'[{len(data)} x i8] c"' + "".join(f"\\{byte:02X}" for byte in data) + '"'
 
 
 def _entry(types: Sequence[str]) -> str:

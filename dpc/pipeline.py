@@ -85,7 +85,7 @@ def dump(program: core.Program, stage: str) -> str:
 
 def _kernel_texts(program: HostProgram, stage: str) -> Iterable[str]:
     from dpc.cpu.native import assembly
-    from dpc.cpu.schedule import kernels as cpu_kernels
+    from dpc.cpu.schedule import plan_for
     from dpc.cpu.target import host_target
     from dpc.cpu.vectorise import vectorise
     from dpc.gpu.printer import show
@@ -95,10 +95,12 @@ def _kernel_texts(program: HostProgram, stage: str) -> Iterable[str]:
     ops = operations(program)
     if stage in ("gpu", "ptx"):
         return map(show if stage == "gpu" else to_ptx, (k for op in ops for k in kernels(op)))
-    on_cpu = [kernel for op in ops for kernel in cpu_kernels(op, host_target())]
-    if stage == "asm":
-        return (assembly(vectorise(kernel), host_target()) for kernel in on_cpu)
-    return map(show if stage == "cpu" else vectorise, on_cpu)
+    target = host_target()
+    on_cpu = [routine.build() for op in ops for routine in plan_for(op, target).routines]
+    if stage == "cpu":
+        return map(show, on_cpu)
+    modules = (vectorise(kernel, target) for kernel in on_cpu)
+    return modules if stage == "llvm" else (assembly(module, target) for module in modules)
 
 
 def _run(

@@ -114,4 +114,4 @@ class _HostChecker(Checker):
         are_indices(*product.indices, *product.counts)
         with self.scope():
             self.bind(product.indices)
-            same(self.body(core.Body(product.per_row + product.per_step, product.values)), values)
+            same(self.body(product.code), values)

@@ -1,4 +1,4 @@
-"""Recognises a filter for each class, as in `map (\\c -> filter (\\x -> class x == c) xs) (iota k)`.
+r"""Recognises a filter for each class: `map (\c -> filter (\x -> class x == c) xs) (iota k)`.
 
 As written, that looks at every element k times. A partition looks at it twice, whatever k is.
 """

@@ -42,9 +42,8 @@ class _Printer(Printer):
                 )
             case seg.RowChain(ops):
                 return f"RowChain {self.block(ops)}"
-            case seg.Product(indices, counts, per_row, per_step, values):
-                code = self.block(per_row + per_step, values)
-                return f"Product {self.show(indices)} < {self.show(counts)} {code}"
+            case seg.Product(indices, counts):
+                return f"Product {self.show(indices)} < {self.show(counts)} {self.show(node.code)}"
         return super().show(node)
 
     def _operation(self, op: seg.SegOp) -> str:
@@ -55,4 +54,5 @@ class _Printer(Printer):
             head += f", {self.show(space.row)} in {self.show(space.rows)}"
         if op.per_row:
             head += f" {self.block(op.per_row)} then"
-        return f"{head} {self.block([*op.per_element, *op.saves, *filter(None, [op.action, op.product])])}"
+        parts = [*op.per_element, *op.saves, *filter(None, [op.action, op.product])]
+        return f"{head} {self.block(parts)}"

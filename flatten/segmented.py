@@ -151,20 +151,34 @@ class Product:
     """The values of a SegRed over regular rows once more, over separate indices.
 
     The `indices` are (batch, i, j, k), each below its count, and in row-major order they give the
-    position. So k runs along a row. Nothing that `per_step` loads depends on all of i, j and k,
-    which lets a tile of rows share its loads, as in a matrix product. `per_row` does not use k.
+    position. So k runs along a row. Nothing that is loaded depends on all of i, j and k, which lets
+    a tile of rows share its loads, as in a matrix product. The code is sorted by the indices that
+    it needs, other than the batch, and may use the code that needs fewer.
     """
 
     indices: tuple[Var, Var, Var, Var]
     counts: tuple[Atom, ...]
-    per_row: tuple[Stmt, ...]
-    per_step: tuple[Stmt, ...]
+    by_j: tuple[Stmt, ...]  # With what needs no index.
+    by_ij: tuple[Stmt, ...]  # With what needs only i.
+    by_k: tuple[Stmt, ...]
+    by_ik: tuple[Stmt, ...]
+    by_jk: tuple[Stmt, ...]
+    by_ijk: tuple[Stmt, ...]
     values: tuple[Atom, ...]
 
     @property
+    def code(self) -> Body:
+        stmts = self.by_j + self.by_ij + self.by_k + self.by_ik + self.by_jk + self.by_ijk
+        return Body(stmts, self.values)
+
+    @property
     def inputs(self) -> list[Var]:
-        code = Body(self.per_row + self.per_step, self.values)
-        return variables(self.counts) + free_in(code, self.indices)
+        return variables(self.counts) + free_in(self.code, self.indices)
+
+    def taken_from(self, stmts: Sequence[Stmt]) -> list[Var]:
+        """The results of some of the code that the innermost code needs."""
+        taken = free_in(Body(self.by_ijk, self.values))
+        return [var for stmt in stmts for var in stmt.targets if var in taken]
 
 
 @dataclass(frozen=True, slots=True)

@@ -50,14 +50,32 @@ class Arithmetic:
         if source.is_float and target.is_float:
             return f.convert("fpext" if target.size > source.size else "fptrunc", value, type)
         if source.is_float:
-            types = f"{overload(target, self._lanes)}.{overload(source, self._lanes)}"
-            whole = f.call(type, f"llvm.fpto{str(target)[0].replace('i', 's')}i.sat.{types}", value)
-            magnitude = self._intrinsic("fabs", value)
-            finite = self._compare(Op.LT, magnitude, self._number(float("inf")))
-            return f.select(finite, whole, constant(Const(0, target), self._lanes))
+            return (self._truncate_lanes if self._lanes > 1 else self._saturate)(value, target)
         if target.is_float:
             return f.convert(f"{self._sign}itofp", value, type)
         return f.convert("trunc" if target.size < source.size else self._extension, value, type)
+
+    def _truncate_lanes(self, value: Typed, target: Prim) -> Typed:
+        """Most vector units convert only to i32, and none saturates as the language does."""
+        f, type, words = self._f, llvm_type(target, self._lanes), llvm_type(Prim.I32, self._lanes)
+        # A lane that is not running may hold poison, and branching on that is undefined.
+        value = f.let(value.type, f"freeze {value}")
+        limit = self._number(2.0 ** min(31, 8 * target.size - target.is_signed))
+        fits = self._compare(Op.LT, self._intrinsic("fabs", value), limit)
+        if not target.is_signed:
+            fits = f.binary("and", fits, self._compare(Op.LE, self._number(0), value))
+        whole, result = f.convert("fptosi", value, words), f.alloca(type)
+        f.do(f"store {f.convert('sext' if target.size > 4 else 'trunc', whole, type)}, {result}")
+        with f.when(f.let("i1", f"icmp ne {f.convert('bitcast', fits, f'i{self._lanes}')}, -1")):
+            f.do(f"store {self._saturate(value, target)}, {result}")
+        return f.let(type, f"load {type}, {result}")
+
+    def _saturate(self, value: Typed, target: Prim) -> Typed:
+        f, type = self._f, llvm_type(target, self._lanes)
+        types = f"{overload(target, self._lanes)}.{overload(self._prim, self._lanes)}"
+        whole = f.call(type, f"llvm.fpto{str(target)[0].replace('i', 's')}i.sat.{types}", value)
+        finite = self._compare(Op.LT, self._intrinsic("fabs", value), self._number(float("inf")))
+        return f.select(finite, whole, constant(Const(0, target), self._lanes))
 
     @property
     def _extension(self) -> str:

@@ -5,11 +5,12 @@ may have, the most that any other may have, the size of a team's arena, and the 
 """
 
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from itertools import groupby
 
 from dpc.flatten import segmented as seg
 from dpc.flatten.liveness import with_liveness
+from dpc.gpu.access import Access
 from dpc.gpu.arena import Arena, Slot
 from dpc.gpu.builder import Cell, Val
 from dpc.gpu.operation import Operation
@@ -165,33 +166,8 @@ class LaneProgram:
         with team.unless_failed():
             self._locate(op.outputs)
             team.synchronise()
-            self._sweep(Sweep(team.solo if op.space.total == i64(1) else team, operation), op)
+            sweep = Sweep(team.solo if op.space.total == i64(1) else team, operation)
+            sweep.run(Access(op).writes_in_order)
+            for output in op.action.outputs if isinstance(op.action, seg.SegFilter) else ():
+                self._slots[output].resize(sweep.kept)
             team.synchronise()
-
-    def _sweep(self, sweep: Sweep, op: seg.SegOp) -> None:
-        team, code, zero = self._team, self._code, self._k.const(0)
-        match action := op.action:
-            case None:
-                sweep.map()
-            case seg.SegRed(outputs):
-                for output, total in zip(outputs, sweep.reduce(action), strict=True):
-                    if not action.segmented:
-                        with nullcontext() if output in code.cells else team.once():
-                            code.store([output], zero, [total])
-            case seg.SegScan(outputs):
-                sweep.scan(action)
-                if action.exclusive:
-                    with team.once():
-                        code.store(outputs, zero, code.scalars(action.monoid.neutral))
-            case seg.SegFilter(outputs):
-                count = sweep.filter(action, [code.places[output] for output in outputs])
-                for output in outputs:
-                    self._slots[output].resize(count)
-                with team.once():
-                    code.store([action.offsets], zero, [zero])
-                    if not action.segmented:
-                        code.store([action.offsets], zero + 1, [count])
-            case seg.SegScatter():
-                sweep.scatter(action)
-            case seg.SegHist(outputs):
-                sweep.hist(action, [code.places[output] for output in outputs])

@@ -33,7 +33,7 @@ class Operation:
     """Declares `op.parameters` as the next parameters of a kernel, unless `code` knows them."""
 
     def __init__(self, k: Builder, op: SegOp, code: ScalarCode | None = None) -> None:
-        self._k, self.op = k, op
+        self.k, self.op = k, op
         self.code = code or ScalarCode(k)
         if code is None:
             self.code.declare(op.parameters, op.outputs)
@@ -76,7 +76,7 @@ class Operation:
         op, action = self.op, self.op.action
         self.code.bind([op.space.position], [position])
         self.code.run(op.per_element)
-        keep, index = self._k.const(True, Prim.BOOL), position
+        keep, index = self.k.const(True, Prim.BOOL), position
         if isinstance(action, SegFilter | SegScatter | SegHist | SegPartition):
             keep = self.scalar(action.keep)
         if isinstance(action, SegScatter | SegHist | SegPartition):

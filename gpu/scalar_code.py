@@ -4,7 +4,7 @@ from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 
 from dpc.gpu.builder import Builder, Cell, Cells, Val
-from dpc.gpu.kernel import Memory
+from dpc.gpu.kernel import Memory, Store
 from dpc.lang import core
 from dpc.lang.core import Atom, Var
 from dpc.lang.errors import InvalidIR
@@ -24,8 +24,10 @@ class Place:
     def load(self, index: Val) -> Val:
         return index.builder.load(self.memory, self.at(index))
 
-    def store(self, index: Val, value: Val) -> None:
-        index.builder.store(self.memory, self.at(index), value)
+    def store(self, index: Val, value: Val, streaming: bool = False) -> None:
+        index.builder.emit(
+            Store(self.memory, self.at(index).operand, value.operand, streaming=streaming)
+        )
 
 
 class ScalarCode:
@@ -36,6 +38,12 @@ class ScalarCode:
         self._scalars: dict[Var, Val] = {}
         self.places: dict[Var, Place] = {}
         self.cells: dict[Var, Cell] = {}
+
+    def fork(self) -> "ScalarCode":
+        """A copy in which the variables can be bound differently."""
+        other = ScalarCode(self._k)
+        other._scalars, other.places = self._scalars.copy(), self.places
+        return other
 
     def declare(self, params: Iterable[Var], writable: Container[Var]) -> None:
         """Makes variables the next parameters of the kernel."""

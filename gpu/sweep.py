@@ -5,7 +5,7 @@ on the row is uniform. A CPU's vector sweeps one tile, and a team that has a lan
 all of each operation in the lane.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -23,31 +23,75 @@ from dpc.lang.prims import Prim
 
 @dataclass(frozen=True, slots=True)
 class Stretch:
-    """Positions from `start` up to `stop`, where the rows from `first_row` up to `open_row` end."""
+    """Positions from `start` up to `stop`, where the rows from `first_row` up to `open_row` end.
+
+    The rows up to `end_row` are entered, which may include the open one.
+    """
 
     first_row: Val
     open_row: Val
+    end_row: Val
     start: Val
     stop: Val
 
 
 @dataclass(frozen=True, slots=True)
-class _Step:
+class Step:
     """A position for each thread, from `start`. In a row's last step, only some are `present`."""
 
     start: Val
     present: Val | None
 
+    def guard(self, k: Builder) -> AbstractContextManager[None]:
+        return nullcontext() if self.present is None else k.when(self.present)
+
 
 class Sweep:
-    def __init__(self, team: Team, operation: Operation, stretch: Stretch | None = None) -> None:
+    """The outputs among `streams` are written past the caches."""
+
+    def __init__(
+        self,
+        team: Team,
+        operation: Operation,
+        stretch: Stretch | None = None,
+        streams: Container[Var] = (),
+    ) -> None:
         self._team, self._k, self._operation, self._code = team, team.k, operation, operation.code
-        zero = team.k.const(0)
-        self._stretch = stretch or Stretch(zero, operation.row_count, zero, operation.total)
+        zero, rows = team.k.const(0), operation.row_count
+        self._stretch = stretch or Stretch(zero, rows, rows, zero, operation.total)
+        self._streams = streams
+        self.kept = zero  # By a filter that has been `run`.
 
     def _combiner(self, monoid: Monoid) -> Combiner:
         trying = partial(self._team.trying, monoid.operator.body.stmts)
         return safe_combiner(self._k, self._operation, monoid, trying)
+
+    def run(self, in_order: bool = False) -> None:
+        """Does all of an operation. A filter may write a step's worth past what it keeps."""
+        team, code, zero = self._team, self._code, self._k.const(0)
+        match action := self._operation.op.action:
+            case None:
+                self.map()
+            case seg.SegRed(outputs):
+                for output, total in zip(outputs, self.reduce(action), strict=True):
+                    if not action.segmented:
+                        with nullcontext() if output in code.cells else team.once():
+                            code.store([output], zero, [total])
+            case seg.SegScan(outputs):
+                self.scan(action)
+                if action.exclusive:
+                    with team.once():
+                        code.store(outputs, zero, code.scalars(action.monoid.neutral))
+            case seg.SegFilter(outputs):
+                self.kept = self.filter(action, [code.places[output] for output in outputs])
+                with team.once():
+                    code.store([action.offsets], zero, [zero])
+                    if not action.segmented:
+                        code.store([action.offsets], zero + 1, [self.kept])
+            case seg.SegScatter():
+                self.scatter(action, in_order)
+            case seg.SegHist(outputs):
+                self.hist(action, [code.places[output] for output in outputs], in_order)
 
     def map(self) -> None:
         with self._rows() as (_, start, stop):
@@ -58,7 +102,7 @@ class Sweep:
         team, monoid = self._team, self._combiner(action.monoid)
         sums, left = Cells(monoid.neutral), Cells(monoid.neutral)
 
-        def add(step: _Step) -> None:
+        def add(step: Step) -> None:
             values: Values = self._evaluate(step, monoid.neutral).values
             in_order = values if monoid.commutative else team.reduce(values, monoid)
             sums.set(monoid.combine(sums.get(), in_order))
@@ -77,29 +121,27 @@ class Sweep:
                     left.set(monoid.neutral)
         return left.get() if action.segmented else total()
 
-    def scan(self, action: seg.SegScan) -> Values:
-        """Scans as if the stretch began a row. Gives the total of the open row, or of all."""
+    def scan(self, action: seg.SegScan, before: Values | None = None) -> None:
+        """`before` is the scan's value before the stretch."""
         monoid = self._combiner(action.monoid)
-        carry = Cells(monoid.neutral)
+        carry = Cells(before or monoid.neutral)
 
-        def scan(step: _Step) -> None:
+        def scan(step: Step) -> None:
             scanned, total = self._team.scan(self._evaluate(step, monoid.neutral).values, monoid)
-            self._write(
-                action.outputs, step, monoid.combine(carry.get(), scanned), action.exclusive
-            )
+            results = monoid.combine(carry.get(), scanned)
+            self._write(action.outputs, step, results, action.exclusive)
             carry.set(monoid.combine(carry.get(), total))
 
-        with self._rows() as (row, start, stop):
+        with self._rows() as (_, start, stop):
             self._steps(start, stop, scan)
             if action.segmented:
-                carry.set((row < self._stretch.open_row).choose_all(monoid.neutral, carry.get()))
-        return carry.get()
+                carry.set(monoid.neutral)
 
     def filter(self, action: seg.SegFilter, packed: Sequence[Place]) -> Val:
         """Packs, and notes where rows end, as if the stretch were the first. Gives the count."""
         count = Cell(self._k.const(0))
 
-        def pack(step: _Step) -> None:
+        def pack(step: Step) -> None:
             element = self._evaluate(step)
             count.set(
                 count.get() + self._team.pack(packed, count.get(), element.values, element.keep)
@@ -112,15 +154,13 @@ class Sweep:
                     self._code.store([action.offsets], row + 1, [count.get()])
         return count.get()
 
-    def scatter(self, action: seg.SegScatter) -> None:
-        def write(element: Element) -> None:
-            with self._k.when(element.keep):
-                self._team.put(self._code.places[action.outputs[0]], element.index, *element.values)
+    def scatter(self, action: seg.SegScatter, in_order: bool = False) -> None:
+        """`in_order` says that neighbouring elements of a row write to neighbouring places."""
+        place = self._code.places[action.outputs[0]]
+        at_once = in_order or not self._team.spills
+        self._update(lambda write: self._team.put(place, *write), at_once)
 
-        with self._rows() as (_, start, stop):
-            self._steps(start, stop, lambda step: self._evaluate(step, act=write))
-
-    def hist(self, action: seg.SegHist, bins: Sequence[Place]) -> None:
+    def hist(self, action: seg.SegHist, bins: Sequence[Place], in_order: bool = False) -> None:
         monoid = self._combiner(action.monoid)
 
         def add(write: Values) -> None:
@@ -129,19 +169,35 @@ class Sweep:
             for place, value in zip(bins, combined, strict=True):
                 place.store(index, value)
 
-        def in_turn(step: _Step) -> None:
-            element = self._evaluate(step)
-            self._team.in_turn(element.keep, [element.index, *element.values], add)
+        self._update(add, in_order)
 
-        with self._rows() as (_, start, stop):
-            self._steps(start, stop, in_turn)
+    def _update(self, act: Callable[[Values], None], at_once: bool) -> None:
+        """Acts on the index and values of each kept element: by all threads at once, or in turn."""
+        action = self._operation.op.action
+        assert action
+
+        def act_now(element: Element) -> None:
+            with self._k.when(element.keep):
+                act([element.index, *element.values])
+
+        if at_once:
+            with self._rows() as (_, start, stop):
+                self._steps(start, stop, lambda step: self._evaluate(step, act=act_now))
+            return
+        prims = [Prim.I64, *(value.prim for value in action.values)]
+        with self._team.in_turn(prims, act) as offer, self._rows() as (_, start, stop):
+
+            def take_turns(step: Step) -> None:
+                element = self._evaluate(step)
+                offer(element.keep, [element.index, *element.values])
+
+            self._steps(start, stop, take_turns)
 
     @contextmanager
     def _rows(self) -> Iterator[tuple[Val, Val, Val]]:
         """Enters each row that the stretch touches. Gives it, and its positions in the stretch."""
         operation, stretch, start = self._operation, self._stretch, Cell(self._stretch.start)
-        last = (stretch.open_row + 1).min(operation.row_count)
-        with self._k.count(stretch.first_row, last) as row:
+        with self._k.count(stretch.first_row, stretch.end_row) as row:
             stop = operation.row_start(row + 1).min(stretch.stop)
             self._code.bind([operation.op.space.row], [row])
             self._team.run(self._code, operation.op.per_row)
@@ -149,11 +205,15 @@ class Sweep:
                 yield row, start.get(), stop
             start.set(stop)
 
-    def _steps(self, start: Val, stop: Val, visit: Callable[[_Step], object]) -> None:
-        steps(self._team, start, stop, lambda at, present: visit(_Step(at, present)))
+    def _steps(self, start: Val, stop: Val, visit: Callable[[Step], object]) -> None:
+        aligned = any(output in self._streams for output in by_position(self._operation.op))
+        steps(self._team, start, stop, visit, aligned)
+
+    def _streams_to(self, buffer: Var, step: Step) -> bool:
+        return buffer in self._streams and step.present is None
 
     def _evaluate(
-        self, step: _Step, blank: Values = (), act: Callable[[Element], None] | None = None
+        self, step: Step, blank: Values = (), act: Callable[[Element], None] | None = None
     ) -> Element:
         """Runs the elements' code, and saves. Idle and failed threads have `blank` for values."""
         k, op = self._k, self._operation.op
@@ -162,7 +222,7 @@ class Sweep:
             blank or [k.const(0, v.prim) for v in (op.action.values if op.action else ())]
         )
         target = Cells([k.const(False, Prim.BOOL), k.const(0)])
-        with _when(k, step.present), self._team.trying(op.per_element):
+        with step.guard(k), self._team.trying(op.per_element):
             element = self._operation.element(step.start + self._team.rank)
             if act:
                 act(element)
@@ -172,44 +232,70 @@ class Sweep:
         self._write([save.output for save in op.saves], step, saved.get())
         return Element(saved.get(), values.get(), *target.get())
 
-    def _write(self, buffers: Sequence[Var], step: _Step, values: Values, shift: int = 0) -> None:
+    def _write(self, buffers: Sequence[Var], step: Step, values: Values, shift: int = 0) -> None:
         """Stores by position. A CPU's masked stores are slow, so a vector spills where it can."""
         k, team = self._k, self._team
         index = step.start + int(shift) + team.rank
+
+        def store() -> None:
+            for buffer, value in zip(buffers, values, strict=True):
+                self._code.places[buffer].store(index, value, self._streams_to(buffer, step))
+
         if step.present is not None and team.spills and buffers:
             with k.when(step.start + team.size <= self._stretch.stop):
-                self._code.store(buffers, index, values)
-            with k.otherwise(), k.when(step.present):
-                self._code.store(buffers, index, values)
+                store()
+            with k.otherwise(), step.guard(k):
+                store()
         else:
-            with _when(k, step.present):
-                self._code.store(buffers, index, values)
+            with step.guard(k):
+                store()
 
 
-def steps(team: Team, start: Val, stop: Val, visit: Callable[[Val, Val | None], object]) -> None:
-    """Visits the first index of each step through a range, and which threads are present."""
+def by_position(op: seg.SegOp) -> list[Var]:
+    """The outputs to which each element writes at its own position."""
+    is_scan = isinstance(op.action, seg.SegScan) and not op.action.exclusive
+    return [
+        *(save.output for save in op.saves),
+        *(op.action.outputs if op.action and is_scan else ()),
+    ]
+
+
+def steps(
+    team: Team, start: Val, stop: Val, visit: Callable[[Step], object], aligned: bool = False
+) -> None:
+    """Visits each step through a range. If `aligned`, whole ones start at multiples of the size."""
     k = team.k
     if not team.spills:
         with k.count(start, stop, team.size) as at:
-            visit(at, at + team.rank < stop if team.size > 1 else None)
+            visit(Step(at, at + team.rank < stop if team.size > 1 else None))
         return
-    # A row that fits one vector takes no branch that its length could make unpredictable.
     cursor = Cell(start)
-    with k.repeat(lambda: stop - cursor.get() > team.size):
-        visit(cursor.get(), None)
-        cursor.set(cursor.get() + team.size)
-    visit(cursor.get(), team.rank.cast(Prim.I32) < (stop - cursor.get()).cast(Prim.I32))
+
+    def whole_steps(limit: Val) -> None:
+        with k.repeat(lambda: limit - cursor.get() > team.size):
+            visit(Step(cursor.get(), None))
+            cursor.set(cursor.get() + team.size)
+
+    def last_step(limit: Val) -> None:
+        visit(Step(cursor.get(), team.rank.cast(Prim.I32) < (limit - cursor.get()).cast(Prim.I32)))
+
+    if not aligned:
+        # A row that fits one vector takes no branch that its length could make unpredictable.
+        whole_steps(stop)
+        return last_step(stop)
+    with k.repeat(lambda: cursor.get() < stop):
+        boundary = cursor.get() + (team.size - 1) & -team.size
+        limit = (cursor.get() < boundary).choose(boundary.min(stop), stop)
+        whole_steps(limit)
+        last_step(limit)
+        cursor.set(limit)
 
 
 def each(team: Team, start: Val, stop: Val, visit: Callable[[Val], None]) -> None:
     """Shares the indices of a range among the team."""
 
-    def step(at: Val, present: Val | None) -> None:
-        with _when(team.k, present):
-            visit(at + team.rank)
+    def visit_step(step: Step) -> None:
+        with step.guard(team.k):
+            visit(step.start + team.rank)
 
-    steps(team, start, stop, step)
-
-
-def _when(k: Builder, present: Val | None) -> AbstractContextManager[None]:
-    return nullcontext() if present is None else k.when(present)
+    steps(team, start, stop, visit_step)

@@ -15,6 +15,10 @@ from dpc.gpu.warp import Combiner, shuffle_all, warp_reduce, warp_scan
 from dpc.lang.core import Stmt
 from dpc.lang.prims import Op, Prim
 
+Offer = Callable[[Val, Values], None]
+
+_QUEUE = 512  # Entries, which stay in the first-level cache.
+
 
 class Team:
     """A team of one thread. A failed check stops all of its work."""
@@ -45,10 +49,15 @@ class Team:
             place.store(index, value)
         return keep.cast(Prim.I64)
 
-    def in_turn(self, keep: Val, values: Values, act: Callable[[Values], None]) -> None:
-        """Acts on the values of each thread that keeps its own, one thread after another."""
-        with self.k.when(keep):
-            act(values)
+    @contextmanager
+    def in_turn(self, prims: Sequence[Prim], act: Callable[[Values], None]) -> Iterator[Offer]:
+        """Acts on what each thread offers and keeps, one after another, by the end."""
+
+        def offer(keep: Val, values: Values) -> None:
+            with self.k.when(keep):
+                act(values)
+
+        yield offer
 
     def put(self, place: Place, index: Val, value: Val) -> None:
         """A store that others of the team may make to the same element."""
@@ -102,10 +111,24 @@ class VectorTeam(Team):
             self.k.emit(Pack(place.memory, place.at(index).operand, value.operand, lanes.operand))
         return self.k.compute(Op.POPC, lanes).cast(Prim.I64)
 
-    def in_turn(self, keep: Val, values: Values, act: Callable[[Values], None]) -> None:
-        for lane in range(self.size):
-            kept, *own = shuffle_all(self.k, Route.INDEX, [keep, *values], lane)
-            super().in_turn(kept, own, act)
+    @contextmanager
+    def in_turn(self, prims: Sequence[Prim], act: Callable[[Values], None]) -> Iterator[Offer]:
+        """Values wait in a queue, so that there is no branch for each lane to mispredict."""
+        k, count = self.k, Cell(self.k.const(0))
+        queue = [k.shared("queue", prim, _QUEUE + self.size) for prim in prims]
+
+        def drain() -> None:
+            with k.count(0, count.get()) as index:
+                act(k.load_all(queue, index))
+            count.set(0)
+
+        def offer(keep: Val, values: Values) -> None:
+            count.set(count.get() + self.pack([*map(Place, queue)], count.get(), values, keep))
+            with k.when(count.get() > _QUEUE):
+                drain()
+
+        yield offer
+        drain()
 
 
 class BlockTeam(Team):
@@ -144,11 +167,17 @@ class BlockTeam(Team):
             super().pack(places, index + rank.cast(Prim.I64) - 1, values, keep)
         return count.cast(Prim.I64)
 
-    def in_turn(self, keep: Val, values: Values, act: Callable[[Values], None]) -> None:
-        (turn,), (turns,) = self.scan([keep.cast(Prim.I32)], primitive(self.k, Op.ADD, Prim.I32))
-        with self.k.count(0, turns) as now:
-            super().in_turn(keep & turn.equals(now + 1), values, act)
-            self.k.barrier()
+    @contextmanager
+    def in_turn(self, prims: Sequence[Prim], act: Callable[[Values], None]) -> Iterator[Offer]:
+        def offer(keep: Val, values: Values) -> None:
+            counting = primitive(self.k, Op.ADD, Prim.I32)
+            (turn,), (turns,) = self.scan([keep.cast(Prim.I32)], counting)
+            with self.k.count(0, turns) as now:
+                with self.k.when(keep & turn.equals(now + 1)):
+                    act(values)
+                self.k.barrier()
+
+        yield offer
 
     def put(self, place: Place, index: Val, value: Val) -> None:
         self.k.poke(place.memory, place.at(index), value)

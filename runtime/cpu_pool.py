@@ -11,6 +11,7 @@ from dpc.lang.prims import Prim
 from dpc.runtime.pool import Lease, block_size
 
 CACHE_LINE = 64
+_SLACK = 16  # Elements.
 _SMALLEST_POOLED = 1 << 20  # Below this, malloc reuses memory by itself.
 _LARGEST_POOLED = 1 << 29
 
@@ -30,8 +31,8 @@ class Pool:
         self._free: dict[int, list[Bytes]] = defaultdict(list)
 
     def array(self, prim: Prim, count: int) -> tuple[NDArray[Any], int]:
-        """Uninitialised elements and their address. Even an empty array can be read at 0."""
-        size = count * prim.size
+        """Uninitialised elements and their address. A vector may be stored at the very end."""
+        size = (count + _SLACK) * prim.size
         if not _SMALLEST_POOLED <= size <= _LARGEST_POOLED:
             self.release(size if size > _LARGEST_POOLED else 0)
             block = _block(size)

@@ -1,0 +1,30 @@
+"""A PerLane on the CPU, where each thread runs one lane after another, in an arena of its own."""
+
+from dpc.cpu.sweeping import lanes_for
+from dpc.cpu.target import Target
+from dpc.cpu.tiles import block_number, start_kernel
+from dpc.flatten import segmented as seg
+from dpc.gpu.kernel import Coordinate, Kernel
+from dpc.gpu.lane_program import LaneProgram
+from dpc.lang.prims import Prim
+
+# Threads take runs of lanes in turn. This many runs each even out lanes of unequal cost.
+_RUNS_PER_THREAD = 64
+
+
+def lane_kernel(op: seg.PerLane, target: Target) -> Kernel:
+    """A block for each thread. After a LaneProgram's parameters, it takes the failure record."""
+    ops = [stmt for stmt in seg.walk(op.body) if isinstance(stmt, seg.SegOp)]
+    team = start_kernel(
+        "PerLane", 1 if op.teams == (seg.Version.THREAD,) else lanes_for(ops, target)
+    )
+    k = team.k
+    block, blocks = block_number(k), k.locate(Coordinate.BLOCKS, Prim.I64)
+    program = LaneProgram(team, op, block)
+    failure = k.memory_param("failure", Prim.I64, True)
+    run = program.count // (blocks * _RUNS_PER_THREAD) + 1
+    with k.count(block * run, program.count, blocks * run) as first:
+        go_on = k.load(failure, 0, ordered=True).equals(0)
+        with k.when(go_on), k.count(first, (first + run).min(program.count)) as lane:
+            program.run(lane)
+    return k.finish()

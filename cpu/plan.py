@@ -1,0 +1,73 @@
+"""What the launch of an operation needs from the CPU's runtime, and the other way round.
+
+A plan holds only numbers and routines, and this module imports no IR. So a plan whose kernels are
+already compiled can run without the compiler.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
+
+from dpc.lang.prims import Prim
+
+if TYPE_CHECKING:
+    from dpc.gpu.kernel import Kernel
+
+
+class Array(Protocol):
+    count: int
+
+
+class Machine(Protocol):
+    """A launch returns when it is done, and raises its own failure."""
+
+    threads: int
+
+    @property
+    def failure(self) -> Array:
+        """The failure record, for kernels that wait and so have to watch it."""
+
+    def allocate(self, prim: Prim, count: int) -> Array: ...
+
+    def zeros(self, prim: Prim, count: int) -> Array: ...
+
+    def load(self, routine: Routine) -> Callable[..., None]: ...
+
+
+class Routine:
+    """A kernel that is built and compiled when it is first launched."""
+
+    def __init__(self, build: Callable[[], Kernel]) -> None:
+        self.build = build
+        self._loaded: Callable[..., None] | None = None
+
+    def launch(self, machine: Machine, blocks: int, *args: Any) -> None:
+        """Blocks start in order, and run on as many threads as the machine has."""
+        if not self._loaded:
+            self._loaded = machine.load(self)
+        self._loaded(blocks, *args)
+
+
+@dataclass(frozen=True, slots=True)
+class Size:
+    """A number that is either among the arguments of a launch, or a constant."""
+
+    place: int | None
+    constant: int = 0
+
+    def __call__(self, args: Sequence[Any]) -> int:
+        return self.constant if self.place is None else int(args[self.place])
+
+
+class Plan(ABC):
+    @property
+    @abstractmethod
+    def routines(self) -> Sequence[Routine]:
+        """Every kernel that it may launch."""
+
+    @abstractmethod
+    def launch(self, machine: Machine, *args: Any) -> bool | None:
+        """Takes the values of the operation's parameters, and gives what a Launcher does."""

@@ -1,0 +1,107 @@
+"""Scans and filters, which read memory once: a tile waits in its cache for the one before it."""
+
+from dataclasses import replace
+
+from dpc.cpu.sweeping import Sweeper
+from dpc.cpu.tiles import Chain, block_number
+from dpc.flatten import segmented as seg
+from dpc.gpu.access import Access, is_costly
+from dpc.gpu.builder import Val
+from dpc.gpu.operation import Operation
+from dpc.gpu.scalar_code import Place
+from dpc.gpu.sweep import Step, Stretch, Sweep, each, steps
+from dpc.gpu.warp import combiner
+from dpc.lang import core
+from dpc.lang.core import Stmt, Type, Var
+from dpc.lang.prims import Prim
+
+
+def scan_tile(sweeper: Sweeper, operation: Operation, size: int) -> None:
+    """Totals what the next tile needs, which with short rows is next to nothing, and then scans."""
+    k, stretch, op, access = operation.k, sweeper.stretch, operation.op, Access(operation.op)
+    action = op.action
+    assert isinstance(action, seg.SegScan)
+    chain = Chain(k, [value.prim for value in action.values])
+    if is_costly(op) or access.gathers or access.by_row or (op.space.rows and not action.segmented):
+        operation, action = _staged(sweeper, operation, action, size)
+        if not action.segmented:
+            sweeper = Sweeper(sweeper.team, _as_one_row(stretch), None, sweeper.streams)
+    monoid, last = combiner(operation, action.monoid), sweeper.stretch
+    is_first, goes_through = block_number(k).equals(0), k.const(True, Prim.BOOL)
+    if action.segmented:
+        start = operation.row_start(stretch.open_row).max(stretch.start)
+        last = replace(stretch, first_row=stretch.open_row, start=start)
+        is_first = operation.row_start(stretch.first_row).equals(stretch.start)
+        goes_through = stretch.first_row.equals(stretch.open_row)
+    unsaved = Operation(k, replace(operation.op, saves=()), operation.code)
+    totalling = seg.SegRed((), action.values, action.monoid, segmented=False)
+    total = Sweep(sweeper.team, unsaved, last).reduce(totalling)
+    with k.when(~goes_through):
+        chain.publish(total)
+    with chain.received(monoid.neutral, is_first) as before:
+        with k.when(goes_through):
+            chain.publish(monoid.combine(before, total))
+        sweeper.sweep(operation, lambda sweep: sweep.scan(action, before))
+        if action.exclusive:
+            with k.when(is_first):
+                k.store_all(operation.outputs, 0, monoid.neutral)
+
+
+def _as_one_row(stretch: Stretch) -> Stretch:
+    zero = stretch.start.builder.const(0)
+    return Stretch(zero, zero, zero + 1, stretch.start, stretch.stop)
+
+
+def _staged(
+    sweeper: Sweeper, operation: Operation, action: seg.SegScan, size: int
+) -> tuple[Operation, seg.SegScan]:
+    """Computes the elements onto the stack, so that they are computed once. Gives their scan."""
+    k, op, code = operation.k, operation.op, operation.code
+    stages = [Var("stage", Type(value.prim, (False,))) for value in action.values]
+    for stage in stages:
+        memory = k.shared("stage", stage.prim, size)
+        code.places[stage] = Place(memory, k.const(0) - sweeper.stretch.start)
+    saves = op.saves + tuple(map(seg.Save, stages, action.values))
+    sweeper.sweep(Operation(k, replace(op, saves=saves, action=None), code), lambda s: s.map())
+    values = tuple(Var("staged", stage.type.row) for stage in stages)
+    loads = tuple(
+        Stmt((value,), core.Index(stage, op.space.position), op.span)
+        for value, stage in zip(values, stages, strict=True)
+    )
+    space = op.space if action.segmented else replace(op.space, rows=None)
+    action = replace(action, values=values)
+    return Operation(k, seg.SegOp(space, (), loads, (), action, op.span), code), action
+
+
+def filter_tile(sweeper: Sweeper, operation: Operation, size: int) -> None:
+    """Packs the tile on the stack, and copies it out once its place is known."""
+    k, team, stretch = operation.k, sweeper.team, sweeper.stretch
+    action = operation.op.action
+    assert isinstance(action, seg.SegFilter)
+    chain, offsets = Chain(k, [Prim.I64]), operation.buffer(action.offsets)
+    packed = [Place(k.shared("packed", value.prim, size + k.lanes)) for value in action.values]
+    (count,) = sweeper.sweep(operation, lambda s: [s.filter(action, packed)], [k.const(0)])
+    is_first = block_number(k).equals(0)
+    with chain.received([k.const(0)], is_first) as (before,):
+        chain.publish([before + count])
+
+        def copy_out(step: Step) -> None:
+            with step.guard(k):
+                index = step.start + team.rank
+                for output, place in zip(action.outputs, packed, strict=True):
+                    streaming = output in sweeper.streams and step.present is None
+                    operation.code.places[output].store(
+                        index, place.load(index - before), streaming
+                    )
+
+        def add_before(row: Val) -> None:
+            k.store(offsets, row + 1, before + k.load(offsets, row + 1))
+
+        steps(team, before, before + count, copy_out, aligned=bool(sweeper.streams))
+        with k.when(is_first):
+            k.store(offsets, 0, 0)
+        if action.segmented:
+            each(team, stretch.first_row, stretch.open_row, add_before)
+        else:
+            with k.when(stretch.open_row.equals(operation.row_count)):
+                k.store(offsets, 1, before + count)
