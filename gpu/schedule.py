@@ -5,6 +5,7 @@ from typing import assert_never
 from dpc.flatten.segmented import (
     Launch,
     PerLane,
+    RowChain,
     SegFilter,
     SegHist,
     SegOp,
@@ -45,7 +46,20 @@ class Plan:
         version.launch(device, version.tiling.cut(device, args))
 
 
-def plan_for(op: Launch) -> Plan | LanePlan:
+class ChainPlan:
+    def __init__(self, chain: RowChain) -> None:
+        self._plans = [
+            (Plan(op), [*map(chain.parameters.index, op.parameters)]) for op in chain.ops
+        ]
+
+    def launch(self, device: Device, *args: Argument) -> None:
+        for plan, places in self._plans:
+            plan.launch(device, *(args[place] for place in places))
+
+
+def plan_for(op: Launch) -> Plan | LanePlan | ChainPlan:
+    if isinstance(op, RowChain):
+        return ChainPlan(op)
     return LanePlan(op) if isinstance(op, PerLane) else Plan(op)
 
 
@@ -53,6 +67,8 @@ def kernels(op: Launch) -> list[Kernel]:
     """Every kernel that the operation may launch, after the passes."""
     if isinstance(op, PerLane):
         return [routine.kernel for routine in LanePlan(op).routines.values()]
+    if isinstance(op, RowChain):
+        return [kernel for link in op.ops for kernel in kernels(link)]
     plan = Plan(op)
     versions = dict.fromkeys([plan.wide, plan.narrow])
     return [routine.kernel for v in versions for routine in v.tiling.routines + v.routines]

@@ -125,8 +125,8 @@ def test_other_processors_get_vector_code(target, register):
     for name in "spmv", "positives", "softmax", "mandelbrot":
         checked = api.check(api.read_source(programs / f"{name}.dp"))
         ops = operations(pipeline.segmented(checked.elaborate(next(iter(checked.entries)))))
-        kernels = [kernel for op in ops for kernel in schedule.kernels(op, target)]
-        code = "".join(assembly(vectorise(kernel), target) for kernel in kernels)
+        kernels = [r.build() for op in ops for r in schedule.plan_for(op, target).routines]
+        code = "".join(assembly(vectorise(kernel, target), target) for kernel in kernels)
         assert register in code or ".2d" in code
 
 

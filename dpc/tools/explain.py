@@ -128,7 +128,8 @@ class _Notes:
                 for span, buffers in _stored(op).items() if isinstance(op, seg.SegOp) else ():
                     note(span, f"stores {_types(buffers)} in each team's scratch memory")
         for op in wording.parts(launch):
-            home, stored = home_of(op), _stored(op)
+            on_chip = launch.private if isinstance(launch, seg.RowChain) else frozenset()
+            home, stored = home_of(op), _stored(op, on_chip)
             for span in origins(op):
                 clauses = [f"fused with line {wording.last_stage(home).line}"]
                 if span == home:
@@ -144,10 +145,10 @@ class _Notes:
                     note(stmt.span, "runs a check for each element")
 
 
-def _stored(op: seg.SegOp) -> dict[Span, list[Var]]:
+def _stored(op: seg.SegOp, on_chip: frozenset[Var] = frozenset()) -> dict[Span, list[Var]]:
     """The new buffers that have an element for each of its own, by what asked for them."""
     stored = defaultdict(list)
-    for save in op.saves:
+    for save in (save for save in op.saves if save.output not in on_chip):
         stored[origin_of(op, [save.value])].append(save.output)
     if op.action and not isinstance(op.action, seg.SegRed) and not op.dests:
         stored[home_of(op)] += op.action.outputs

@@ -169,6 +169,8 @@ def _traffic(op: seg.Launch) -> Callable[[Mapping[core.Var, Any]], tuple[int, in
             return int(atom.value if isinstance(atom, Const) else args[atom])
 
         counts = {var: arg.count for var, arg in args.items() if isinstance(arg, Buffer)}
+        if isinstance(op, seg.RowChain):
+            counts |= dict.fromkeys(op.private, 0)
         if isinstance(op, seg.SegOp):
             total = size(op.space.total)
             most = {var: n * max(total, size(op.space.row_count) + 1) for var, n in loads.items()}

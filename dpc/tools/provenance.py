@@ -21,6 +21,7 @@ _ACTIONS: dict[type, type] = {
     core.Filter: seg.SegFilter,
     core.Scatter: seg.SegScatter,
     core.Hist: seg.SegHist,
+    core.Sort: seg.Sort,
 }
 
 
@@ -59,7 +60,8 @@ class Provenance:
                 self.launching.update(origins(op))
                 for span in origins(op) if not _sums_offsets(op) else ():
                     self.working.add(span)
-                    self._acts[span, type(op.action)].add(number)
+                    is_filter = isinstance(op.action, seg.SegPartition)
+                    self._acts[span, seg.SegFilter if is_filter else type(op.action)].add(number)
                 for save in op.saves:
                     self.working.add(span := origin_of(op, [save.value]))
                     self._stores[span, save.value.prim].add(number)

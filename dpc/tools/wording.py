@@ -23,6 +23,12 @@ def purpose(launch: seg.Launch) -> str:
     match launch:
         case seg.SegOp():
             return _operation(launch)
+        case seg.Sort():
+            return "sorts each row" if launch.space.rows else "sorts all elements"
+        case seg.RowChain():
+            return (
+                f"takes rows through all of this on chip: {'; '.join(map(_operation, launch.ops))}"
+            )
         case seg.PerLane():
             teams = " or ".join(team.name.lower() for team in launch.teams)
             lanes = "" if launch.count == i64(1) else " for each element of the maps around it"
@@ -36,7 +42,9 @@ def parts(launch: seg.Launch) -> tuple[seg.SegOp, ...]:
     match launch:
         case seg.SegOp():
             return (launch,)
-        case seg.PerLane():
+        case seg.RowChain():
+            return launch.ops
+        case seg.Sort() | seg.PerLane():
             return ()
         case _:
             assert_never(launch)
@@ -55,6 +63,8 @@ def _operation(op: seg.SegOp) -> str:
             return f"{verb[type(action)]} {f'each {rows}' if action.segmented else 'all elements'}"
         case seg.SegScatter():
             return "writes elements at their indices"
+        case seg.SegPartition():
+            return "puts each element in the row of its class"
         case seg.SegHist():
             return "combines elements into bins"
         case _:

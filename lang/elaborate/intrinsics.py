@@ -6,6 +6,7 @@ from dpc.lang import core
 from dpc.lang.core import Atom
 from dpc.lang.elaborate import arrays, control, scalars
 from dpc.lang.elaborate.builder import Builder, split
+from dpc.lang.elaborate.halves import widen
 from dpc.lang.elaborate.values import (
     Array,
     Function,
@@ -108,6 +109,9 @@ class Intrinsics:
 
     def sort(self, keys: Array, values: Array) -> Value:
         """The keys are numbers, and each value is one scalar."""
+        if isinstance(keys.row, dict):
+            b, halves = self._b, keys
+            keys = arrays.tabulate(b, keys.size, lambda i: widen(b, arrays.row(b, halves, i)))
         (key,) = keys.leaves
         exps = [core.Sort(key, leaf) for leaf in values.leaves]
         return arrays.leafwise(self._b, exps, values.size, values.row)
