@@ -5,10 +5,10 @@ from functools import partial
 from typing import Any
 
 from dpc.cpu import row_chain, seg_hist, seg_red
-from dpc.cpu.launches import HistPlan, ProductPlan, SweepPlan, Tiled, Tiling
+from dpc.cpu.launches import HistPlan, ProductPlan, SweepPlan, Tiled
 from dpc.cpu.per_lane import lane_kernel
-from dpc.cpu.plan import Machine, Plan, Routine, Size
-from dpc.cpu.prefetch import prefetch_gathers
+from dpc.cpu.plan import Machine, Plan, Routine
+from dpc.cpu.planning import routine, size_of, tiling_of
 from dpc.cpu.product import product_kernel, register_tile
 from dpc.cpu.seg_scan import filter_tile, scan_tile
 from dpc.cpu.sweeping import Sweeper, lanes_for, streamable, tile_size
@@ -20,12 +20,9 @@ from dpc.gpu.builder import Builder
 from dpc.gpu.kernel import GaveUp, Kernel
 from dpc.gpu.lane_plan import Sizing
 from dpc.gpu.operation import Operation
-from dpc.gpu.plan import run_passes
 from dpc.gpu.sweep import Sweep
-from dpc.lang.core import Atom, Var
-from dpc.lang.prims import Const, Prim
-
-PASSES = (prefetch_gathers,)
+from dpc.lang.core import Var
+from dpc.lang.prims import Prim
 
 
 def plan_for(op: seg.Launch, target: Target) -> Plan:
@@ -34,6 +31,14 @@ def plan_for(op: seg.Launch, target: Target) -> Plan:
             return LanePlan(Sizing(op), target.tile_bytes // 4, routine(lane_kernel, op, target))
         case seg.RowChain():
             return _chain_plan(op, target)
+        case seg.Sort():
+            from dpc.cpu.sort import sort_plan
+
+            return sort_plan(op, target)
+        case seg.SegOp(action=seg.SegPartition() as partition):
+            from dpc.cpu.partition import partition_plan
+
+            return partition_plan(op, partition, target)
         case seg.SegOp(action=seg.SegHist() as action):
             return _hist_plan(op, action, target)
         case seg.SegOp(product=seg.Product() as product):
@@ -44,20 +49,6 @@ def plan_for(op: seg.Launch, target: Target) -> Plan:
             return ProductPlan(counts, lanes, height, plain.tiling.size, tiled, plain)
         case seg.SegOp():
             return _sweep_plan(op, target)
-
-
-def routine(build: Callable[..., Kernel], *args: Any) -> Routine:
-    return Routine(lambda: run_passes(build(*args), PASSES))
-
-
-def size_of(op: seg.Launch, atom: Atom) -> Size:
-    return (
-        Size(None, int(atom.value)) if isinstance(atom, Const) else Size(op.parameters.index(atom))
-    )
-
-
-def _tiling(op: seg.SegOp | seg.RowChain, size: int) -> Tiling:
-    return Tiling(size_of(op, op.space.total), size_of(op, op.space.row_count), size)
 
 
 def _tiled(
@@ -83,7 +74,7 @@ def _tiled(
 def _sweep_plan(op: seg.SegOp, target: Target) -> SweepPlan:
     lanes, size = lanes_for([op], target), tile_size([op], target)
     step = _tiled(op, partial(_tile_kernel, op, lanes, size), streamable(op, lanes), op.action)
-    return SweepPlan(_tiling(op, size), routine(_whole_kernel, op, lanes), (step,))
+    return SweepPlan(tiling_of(op, size), routine(_whole_kernel, op, lanes), (step,))
 
 
 def _chain_plan(chain: seg.RowChain, target: Target) -> SweepPlan:
@@ -96,7 +87,7 @@ def _chain_plan(chain: seg.RowChain, target: Target) -> SweepPlan:
         edges = partial(row_chain.edge_kernel, chain, link, lanes, size)
         saved = [save.output for save in op.saves if lanes > 1]
         steps.append(_tiled(chain, edges, saved, op.action, link))
-    return SweepPlan(_tiling(chain, size), routine(interior, (), True), tuple(steps))
+    return SweepPlan(tiling_of(chain, size), routine(interior, (), True), tuple(steps))
 
 
 def _hist_plan(op: seg.SegOp, action: seg.SegHist, target: Target) -> HistPlan:
@@ -104,7 +95,7 @@ def _hist_plan(op: seg.SegOp, action: seg.SegHist, target: Target) -> HistPlan:
     main = routine(seg_hist.hist_kernel, op, action, lanes, size)
     merge = routine(seg_hist.merge_kernel, op, action, target.vector_bytes // 8)
     prims = tuple(value.prim for value in action.values)
-    return HistPlan(_tiling(op, size), size_of(op, action.bins), prims, main, merge)
+    return HistPlan(tiling_of(op, size), size_of(op, action.bins), prims, main, merge)
 
 
 def _name(op: seg.SegOp) -> str:

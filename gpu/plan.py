@@ -6,7 +6,7 @@ from typing import Protocol
 
 from dpc.gpu.block_memory import use_block_accesses
 from dpc.gpu.kernel import Kernel
-from dpc.gpu.passes import run_passes as run_passes
+from dpc.gpu.passes import run_passes
 from dpc.lang.prims import Prim, Scalar
 
 LANES = 32

@@ -9,9 +9,11 @@ from dpc.flatten.segmented import (
     SegFilter,
     SegHist,
     SegOp,
+    SegPartition,
     SegRed,
     SegScan,
     SegScatter,
+    Sort,
 )
 from dpc.gpu.kernel import Kernel
 from dpc.gpu.lane_plan import LanePlan
@@ -58,6 +60,14 @@ class ChainPlan:
 
 
 def plan_for(op: Launch) -> Plan | LanePlan | ChainPlan:
+    if isinstance(op, Sort):
+        from dpc.gpu.sort import SortPlan
+
+        return SortPlan(op)
+    if isinstance(op, SegOp) and isinstance(op.action, SegPartition):
+        from dpc.gpu.partition import PartitionPlan
+
+        return PartitionPlan(op, op.action)
     if isinstance(op, RowChain):
         return ChainPlan(op)
     return LanePlan(op) if isinstance(op, PerLane) else Plan(op)
@@ -69,7 +79,9 @@ def kernels(op: Launch) -> list[Kernel]:
         return [routine.kernel for routine in LanePlan(op).routines.values()]
     if isinstance(op, RowChain):
         return [kernel for link in op.ops for kernel in kernels(link)]
-    plan = Plan(op)
+    plan = plan_for(op)
+    if not isinstance(plan, Plan):
+        return [routine.kernel for routine in plan.routines]
     versions = dict.fromkeys([plan.wide, plan.narrow])
     return [routine.kernel for v in versions for routine in v.tiling.routines + v.routines]
 
