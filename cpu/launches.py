@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from dpc.cpu.plan import Machine, Plan, Routine, Size
+from dpc.gpu.kernel import GaveUp
+from dpc.gpu.lane_sizing import Sizing
 from dpc.lang.prims import Prim
 
 # Outputs that are larger than a last-level cache's share go past the caches, which spares reading
@@ -136,3 +138,35 @@ class ProductPlan(Plan):
         band = ceiling(rows, bands * self.height) * self.height
         self.routine.launch(machine, panels * ceiling(rows, band), *args, band)
         return None
+
+
+@dataclass(frozen=True)
+class LanePlan(Plan):
+    """Gives whether it has done the work."""
+
+    sizing: Sizing
+    tile: int
+    routine: Routine
+
+    @property
+    def routines(self) -> list[Routine]:
+        return [self.routine]
+
+    def launch(self, machine: Machine, *args: Any) -> bool:
+        sizing = self.sizing
+        if not (lanes := sizing.lanes(args)):
+            return True
+        # The flat version does a tile on one thread too. A lane may have more if it is a small
+        # share of the whole.
+        share = sizing.largest_input(args) // (_TILES_PER_THREAD * machine.threads)
+        limits = sizing.limits(args, max(self.tile, share if lanes > machine.threads else 0))
+        if limits is None:
+            return False
+        teams = min(lanes, machine.threads)
+        if (arenas := sizing.arenas(machine.allocate, teams * limits[2])) is None:
+            return False
+        try:
+            self.routine.launch(machine, teams, *args, *limits, *arenas, machine.failure)
+        except GaveUp:
+            return False
+        return True

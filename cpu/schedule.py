@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
-from typing import Any
 
 from dpc.cpu import row_chain, seg_hist, seg_red
-from dpc.cpu.launches import HistPlan, ProductPlan, SweepPlan, Tiled
+from dpc.cpu.launches import HistPlan, LanePlan, ProductPlan, SweepPlan, Tiled
 from dpc.cpu.per_lane import lane_kernel
-from dpc.cpu.plan import Machine, Plan, Routine
+from dpc.cpu.plan import Plan
 from dpc.cpu.planning import routine, size_of, tiling_of
 from dpc.cpu.product import product_kernel, register_tile
 from dpc.cpu.seg_scan import filter_tile, scan_tile
@@ -17,8 +16,8 @@ from dpc.cpu.tiles import block_number, start_kernel, tile
 from dpc.flatten import segmented as seg
 from dpc.gpu.access import Access
 from dpc.gpu.builder import Builder
-from dpc.gpu.kernel import GaveUp, Kernel
-from dpc.gpu.lane_plan import Sizing
+from dpc.gpu.kernel import Kernel
+from dpc.gpu.lane_program import sizing_of
 from dpc.gpu.operation import Operation
 from dpc.gpu.sweep import Sweep
 from dpc.lang.core import Var
@@ -28,7 +27,7 @@ from dpc.lang.prims import Prim
 def plan_for(op: seg.Launch, target: Target) -> Plan:
     match op:
         case seg.PerLane():
-            return LanePlan(Sizing(op), target.tile_bytes // 4, routine(lane_kernel, op, target))
+            return LanePlan(sizing_of(op), target.tile_bytes // 4, routine(lane_kernel, op, target))
         case seg.RowChain():
             return _chain_plan(op, target)
         case seg.Sort():
@@ -132,31 +131,3 @@ def _finish_kernel(op: seg.SegOp | seg.RowChain, link: int) -> Kernel:
     operation = Operation(k, op) if isinstance(op, seg.SegOp) else row_chain.operations(k, op)[link]
     assert isinstance(operation.op.action, seg.SegRed)
     return seg_red.finish_kernel(k, operation, operation.op.action)
-
-
-class LanePlan(Plan):
-    def __init__(self, sizing: Sizing, tile: int, kernel: Routine) -> None:
-        self._sizing, self._tile, self._kernel = sizing, tile, kernel
-
-    @property
-    def routines(self) -> list[Routine]:
-        return [self._kernel]
-
-    def launch(self, machine: Machine, *args: Any) -> bool:
-        sizes = self._sizing.sizes(args)
-        if not sizes.lanes:
-            return True
-        # The flat version does a tile on one thread too. A lane may have more if it is a small
-        # share of the whole.
-        share = sizes.largest_input // (8 * machine.threads) if sizes.lanes > machine.threads else 0
-        limits = self._sizing.limits(sizes, max(self._tile, share))
-        if limits is None:
-            return False
-        teams = min(sizes.lanes, machine.threads)
-        if (arenas := self._sizing.arenas(machine.allocate, teams * limits[2])) is None:
-            return False
-        try:
-            self._kernel.launch(machine, teams, *args, *limits, *arenas, machine.failure)
-        except GaveUp:
-            return False
-        return True

@@ -13,13 +13,15 @@ from dpc.flatten.liveness import with_liveness
 from dpc.gpu.access import Access
 from dpc.gpu.arena import Arena, Slot
 from dpc.gpu.builder import Cell, Val
+from dpc.gpu.lane_sizing import Sizing
 from dpc.gpu.operation import Operation
 from dpc.gpu.scalar_code import ScalarCode
+from dpc.gpu.size import Size
 from dpc.gpu.sweep import Sweep
 from dpc.gpu.team import Team
 from dpc.lang.core import Atom, Stmt, Var
 from dpc.lang.errors import InvalidIR
-from dpc.lang.prims import Prim, i64
+from dpc.lang.prims import Const, Prim, i64
 from dpc.lang.traverse import variables
 
 
@@ -51,6 +53,30 @@ def _single_values(op: seg.PerLane) -> list[Var]:
 
 def arena_prims(op: seg.PerLane) -> list[Prim]:
     return list(dict.fromkeys(var.prim for var in scratch_buffers(op)))
+
+
+def sizing_of(op: seg.PerLane) -> Sizing:
+    def totals(block: seg.Block) -> list[Atom]:
+        return [stmt.space.total for stmt in seg.walk(block) if isinstance(stmt, seg.SegOp)]
+
+    def known(atoms: Sequence[Atom]) -> tuple[Size, ...]:
+        outside = [atom for atom in atoms if isinstance(atom, Const) or atom in op.inputs]
+        return tuple(Size.of(atom, op.parameters) for atom in outside)
+
+    steps = [stmt.step for stmt in seg.walk(op.body) if isinstance(stmt, seg.Repeat)]
+    looped = [total for step in steps for total in totals(step)]
+    main, slots = looped or totals(op.body), [var.prim for var in scratch_buffers(op)]
+    return Sizing(
+        lanes=Size.of(op.count, op.parameters),
+        room=Size.of(op.room, op.parameters),
+        buffers=tuple(place for place, var in enumerate(op.parameters) if var.type.rank),
+        totals=known(totals(op.body)),
+        looped=known(looped),
+        all_known=len(known(main)) == len(main),
+        insists=op.insists,
+        prims=tuple(arena_prims(op)),
+        slots=max(map(slots.count, slots), default=0),
+    )
 
 
 class LaneProgram:
