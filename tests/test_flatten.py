@@ -9,7 +9,7 @@ import pytest
 
 import dpc
 from dpc import pipeline
-from dpc.flatten.segmented import operations
+from dpc.flatten.segmented import SegOp, defined_by, operations
 from dpc.lang import frontend
 from dpc.lang.errors import Source
 from dpc.runtime.select import get_backend
@@ -19,14 +19,16 @@ def core_of(source):
     return frontend.load(Source("test.dp", source)).elaborate("main")
 
 
+def kind(op):
+    if not isinstance(op, SegOp):
+        return type(op).__name__
+    return type(op.action).__name__ if op.action else "SegMap"
+
+
 def kernels(source):
     """For each operation, its kind, the shape of its space and the number of buffers it makes."""
     return [
-        (
-            type(op.action).__name__ if op.action else "SegMap",
-            type(op.space.rows).__name__,
-            len(op.outputs),
-        )
+        (kind(op), type(op.space.rows).__name__, len(defined_by(op)))
         for op in operations(pipeline.segmented(core_of(source)))
     ]
 
