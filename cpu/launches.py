@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from dpc.cpu.plan import Machine, Plan, Routine, Size
-from dpc.gpu.kernel import GaveUp
 from dpc.gpu.lane_sizing import Sizing
+from dpc.lang.failure import GaveUp
 from dpc.lang.prims import Prim
 
 # Outputs that are larger than a last-level cache's share go past the caches, which spares reading

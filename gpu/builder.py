@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from dpc.gpu import kernel as ir
 from dpc.lang.errors import Span
+from dpc.lang.failure import Failure
 from dpc.lang.prims import Const, Op, Prim, result_prim
 
 
@@ -140,7 +141,7 @@ class Builder:
         self._params: list[ir.Value | ir.Memory] = []
         self._shared: list[ir.Memory] = []
         self._mailboxes: dict[Prim, ir.Memory] = {}
-        self._failures: dict[ir.Failure, int] = {}
+        self._failures: dict[Failure, int] = {}
         self._code: list[ir.Stmt] = []
 
     def finish(self) -> ir.Kernel:
@@ -253,7 +254,7 @@ class Builder:
         return self.define(Prim.U32, lambda target: ir.Ballot(target, condition.operand))
 
     def require(self, condition: Val, span: Span, message: Sequence[str | Val]) -> None:
-        failure = ir.Failure(span, tuple(p.prim if isinstance(p, Val) else p for p in message))
+        failure = Failure(span, tuple(p.prim if isinstance(p, Val) else p for p in message))
         site = self._failures.setdefault(failure, len(self._failures))
         values = tuple(part.operand for part in message if isinstance(part, Val))
         self.emit(ir.Require(condition.operand, site, values))

@@ -11,9 +11,6 @@ from dpc.gpu.llvm_text import Function, Typed, constant, llvm_type, stored
 from dpc.lang.errors import InvalidIR
 from dpc.lang.prims import Const, Op, Prim
 
-# A failure record is i64s: a claim that is 0 until a thread takes it, the site, and eight values.
-FAILURE_WORDS = 10
-
 
 class Emitter(ABC):
     """A subclass binds the parameters, and handles the statements that depend on the target."""

@@ -9,11 +9,11 @@ written many times. Each thread has its own of both.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from dpc.lang.errors import RunError, Span
+from dpc.lang.failure import Failure
 from dpc.lang.prims import Const, Op, Prim
 
 BLOCK_ACCESS_BYTES = 16
@@ -309,27 +309,6 @@ Collective = Shuffle | Ballot | Barrier
 Control = If | Loop | Require | Attempt
 Stmt = Local | Reading | Writing | Collective | Control | Fence | Pause | Prefetch
 Code = tuple[Stmt, ...]
-
-
-class GaveUp(RunError):
-    """A failure with no message. The work is too large for the kernel, and is for another."""
-
-
-@dataclass(frozen=True, slots=True)
-class Failure:
-    span: Span
-    message: tuple[str | Prim, ...]
-
-    def error(self, values: Sequence[int]) -> RunError:
-        """The error to raise, given the recorded values, each cast to i64."""
-        shown = iter(values)
-        parts = [
-            part
-            if isinstance(part, str)
-            else str(next(shown) % 2**64 if part is Prim.U64 else next(shown))
-            for part in self.message
-        ]
-        return (RunError if parts else GaveUp)("".join(parts), self.span)
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,10 +5,11 @@ from functools import partial
 
 from dpc.flatten import segmented as seg
 from dpc.gpu.builder import Builder
-from dpc.gpu.kernel import Coordinate, GaveUp, Kernel
+from dpc.gpu.kernel import Coordinate, Kernel
 from dpc.gpu.lane_program import LaneProgram, sizing_of
 from dpc.gpu.plan import LANES, Argument, Device, Routine, ceiling
 from dpc.gpu.team import BlockTeam, Team
+from dpc.lang.failure import GaveUp
 from dpc.lang.prims import Prim
 
 Version = seg.Version

@@ -18,9 +18,9 @@ from dpc.cpu.schedule import plan_for
 from dpc.cpu.target import Target, host_target
 from dpc.cpu.vectorise import ENTRY, vectorise
 from dpc.flatten import segmented as seg
-from dpc.gpu.emitter import FAILURE_WORDS
 from dpc.gpu.kernel import Kernel, Memory, measured
 from dpc.lang.errors import RunError
+from dpc.lang.failure import FAILURE_WORDS
 from dpc.lang.prims import Prim, Scalar
 from dpc.runtime.backend import Backend, Buffer, Launcher
 from dpc.runtime.cpu_pool import Pool

@@ -16,13 +16,13 @@ from numpy.typing import NDArray
 from pycuda import driver
 
 from dpc.flatten import segmented as seg
-from dpc.gpu.emitter import FAILURE_WORDS
-from dpc.gpu.kernel import Failure, Kernel, Memory, measured
+from dpc.gpu.kernel import Kernel, Memory, measured
 from dpc.gpu.llvm_text import stored
 from dpc.gpu.plan import Launch
 from dpc.gpu.ptx import architecture, to_ptx
 from dpc.gpu.schedule import plan_for
 from dpc.lang.errors import RunError
+from dpc.lang.failure import FAILURE_WORDS, Failure
 from dpc.lang.prims import Prim, Scalar
 from dpc.runtime.backend import Backend, Buffer, Launcher
 from dpc.runtime.cuda_pool import Pool
