@@ -1,7 +1,8 @@
 """What the launch of an operation needs from the CPU's runtime, and the other way round.
 
 A plan holds only numbers and routines, and this module imports no IR. So a plan whose kernels are
-already compiled can run without the compiler.
+already compiled can run without the compiler. An operation must give the same plan in every
+process.
 """
 
 from __future__ import annotations
@@ -40,8 +41,9 @@ class Machine(Protocol):
 class Routine:
     """A kernel that is built and compiled when it is first launched."""
 
-    def __init__(self, build: Callable[[], Kernel]) -> None:
+    def __init__(self, build: Callable[[], Kernel], key: tuple[object, ...] | None = None) -> None:
         self.build = build
+        self.key = key  # In the cache.
         self._loaded: Callable[..., None] | None = None
 
     def launch(self, machine: Machine, blocks: int, *args: Any) -> None:

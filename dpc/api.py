@@ -13,17 +13,22 @@ from typing import TYPE_CHECKING, Any
 from dpc import introspection
 from dpc.lang.errors import CompileError, Source
 from dpc.lang.packed import Leaf, Packed, Rows
+from dpc.program import check as check
+from dpc.program import restored
 from dpc.runtime.arguments import to_leaves
 from dpc.runtime.backend import Buffer
+from dpc.runtime.cache import memoised
 from dpc.runtime.casting import Misfit
+from dpc.runtime.compiled import HostCode
 from dpc.runtime.device import Storage
+from dpc.runtime.executable import Executable
 from dpc.runtime.layout import UNIT, Layout
 from dpc.runtime.results import Publisher, from_leaves
 from dpc.runtime.select import BACKENDS, default_backend, get_backend
 from dpc.runtime.transfer import Transfer
 
 if TYPE_CHECKING:
-    from dpc.lang import core
+    from dpc.flatten.flatten import Sharing
     from dpc.lang.frontend import CheckedProgram
 
 Code = Callable[[list[Leaf[Any]]], list[Leaf[Any]]]
@@ -49,12 +54,6 @@ def read_source(path: str | os.PathLike[str]) -> Source:
         raise CompileError(f"{path}:{line}: this is not UTF-8 text") from None
 
 
-def check(source: Source) -> CheckedProgram:
-    from dpc.lang import frontend  # The parser is slow to import.
-
-    return frontend.load(source)
-
-
 def check_fully(source: Source) -> CheckedProgram:
     """Also finds the errors that only show when an entry point is elaborated."""
     program = check(source)
@@ -70,7 +69,7 @@ class Module:
 
     def __init__(self, program: CheckedProgram, backend: str | None) -> None:
         backend = choose_backend(backend)
-        self.__recipe = program.sources, backend
+        self.__recipe = _bundle(program), backend
         vars(self).update({name: Entry(program, name, backend) for name in program.entries})
 
     def __getattr__(self, name: str) -> Entry:
@@ -115,7 +114,7 @@ class Entry:
         return introspection.python_signature(self.signature)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (self._program.sources, self.backend, self.signature.name)
+        return _unpickle, (_bundle(self._program), self.backend, self.signature.name)
 
     def __repr__(self) -> str:
         params = "".join(f" ({param.name}: {param.type})" for param in self.signature.params)
@@ -178,26 +177,43 @@ class Entry:
 
     @cached_property
     def _code(self) -> Code:
-        return self._compile(self._program.elaborate(self.signature.name))
+        if self.device:
+            return Executable(self.signature, self.device, self._host_code)
+        from dpc.pipeline import compile_entry
 
-    def _compile(self, program: core.Program) -> Code:
-        from dpc.pipeline import compile_entry  # The passes are slow to import.
+        return compile_entry(self._program.elaborate(self.signature.name), self.backend)
 
-        return compile_entry(program, self.backend)
+    def _host_code(self, sharing: Sharing) -> HostCode:
+        program, name = self._program, self.signature.name
+
+        def compute() -> HostCode:
+            from dpc.pipeline import compiled  # The passes are slow to import.
+
+            return compiled(program.elaborate(name), sharing)
+
+        key = ("host", program.identity, name, sharing) if program.identity else None
+        return memoised(key, compute, lambda code: bool(code.operations.identity))
+
+
+# A program's source and its imports, in a form that can be hashed.
+_Bundle = tuple[Source, tuple[tuple[tuple[str, str], Source | None], ...]]
+
+
+def _bundle(program: CheckedProgram) -> _Bundle:
+    return program.source, tuple(program.imports.items())
 
 
 _unpickling = threading.Lock()
 
 
-def _unpickle(sources: tuple[Source, ...], backend: str, entry: str = "") -> Module | Entry:
+def _unpickle(bundle: _Bundle, backend: str, entry: str = "") -> Module | Entry:
     """Equal pickles give one module, so that a worker compiles once however many tasks it gets."""
     with _unpickling:
-        module = _shared_module(sources, backend)
+        module = _shared_module(bundle, backend)
     return getattr(module, entry) if entry else module
 
 
 @lru_cache(maxsize=256)
-def _shared_module(sources: tuple[Source, ...], backend: str) -> Module:
-    from dpc.bundle import check_bundle
-
-    return Module(check_bundle(sources), backend)
+def _shared_module(bundle: _Bundle, backend: str) -> Module:
+    source, imports = bundle
+    return Module(restored(source, dict(imports)), backend)

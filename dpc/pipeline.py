@@ -23,10 +23,10 @@ from dpc.lang import checker, core, printer
 from dpc.lang.errors import CompileError, InvalidIR
 from dpc.lang.packed import Leaf
 from dpc.lang.recursion import recursion_limit
+from dpc.runtime.compiled import HostCode
 from dpc.runtime.executable import Executable
 from dpc.runtime.host_code import host_code
 from dpc.runtime.select import get_backend
-from dpc.runtime.sharing import specialised
 
 IR = TypeVar("IR")
 
@@ -66,8 +66,11 @@ def compile_entry(
         from dpc.lang.interpreter import interpret
 
         return partial(interpret, _run((), program, "elaborate", checker.check))
-    device = get_backend(backend)
-    return specialised(program.signature, lambda s: Executable(segmented(program, s), device))
+    return Executable(program.signature, get_backend(backend), partial(compiled, program))
+
+
+def compiled(program: core.Program, sharing: Sharing = ()) -> HostCode:
+    return host_code(segmented(program, sharing))
 
 
 def dump(program: core.Program, stage: str) -> str:
@@ -79,7 +82,7 @@ def dump(program: core.Program, stage: str) -> str:
         case "segmented":
             return segmented_printer.show(segmented(program))
         case "host":
-            return host_code(segmented(program)).source
+            return compiled(program).source
     return "\n\n".join(_kernel_texts(segmented(program), stage))
 
 

@@ -7,19 +7,14 @@ consumer that reads it position by position.
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from dpc.flatten import segmented as seg
+from dpc.flatten.dependences import Dependences
 from dpc.lang import core
-from dpc.lang.core import Atom, Body, Lambda, Monoid, Stmt, Var
+from dpc.lang.core import Atom, Body, Lambda, Monoid, Var
 from dpc.lang.prims import Op
 from dpc.lang.traverse import rebuild, substitute
-
-if TYPE_CHECKING:
-    from networkx import DiGraph
 
 
 def fuse(program: seg.HostProgram) -> seg.HostProgram:
@@ -33,44 +28,15 @@ def _fuse_block(block: seg.Block) -> seg.Block:
     if not pairs:
         return seg.Block(tuple(stmts), block.results)
 
-    import networkx  # Only here, as importing it takes longer than compiling most programs.
-
-    graph = _dependences(stmts, networkx.DiGraph())
+    graph = Dependences(stmts)
     for first, second in pairs:
-        if first not in ops or second not in ops or not _compatible(ops[first], ops[second]):
+        if first not in ops or second not in ops or not graph.can_join(first, second):
             continue
-        detours = networkx.restricted_view(graph, [], [(first, second)])
-        if networkx.has_path(detours, first, second) or networkx.has_path(graph, second, first):
-            continue
-        if merged := _merge(ops[first], ops[second]):
+        if _compatible(ops[first], ops[second]) and (merged := _merge(ops[first], ops[second])):
             stmts[second] = ops[second] = merged
             del ops[first]
-            networkx.contracted_nodes(graph, second, first, self_loops=False, copy=False)
-    order = networkx.lexicographical_topological_sort(graph)
-    return seg.Block(tuple(stmts[number] for number in order), block.results)
-
-
-def _dependences(stmts: Sequence[seg.HostStmt], graph: DiGraph[int]) -> DiGraph[int]:
-    makers: dict[Var, int] = {}
-    readers: dict[Var, list[int]] = defaultdict(list)
-    last_check: list[int] = []
-    for number, stmt in enumerate(stmts):
-        needed = seg.needed_by(stmt)
-        # Whatever follows a check of the host may rely on it.
-        earlier = last_check + [makers[var] for var in needed if var in makers]
-        # A buffer is updated in place only if its readers have gone before.
-        consumed = stmt.dests if isinstance(stmt, seg.SegOp) else needed
-        earlier += [reader for var in consumed if var.type.rank for reader in readers[var]]
-        graph.add_node(number)
-        graph.add_edges_from((before, number) for before in earlier)
-        for var in needed:
-            readers[var].append(number)
-        makers.update(dict.fromkeys(seg.defined_by(stmt), number))
-        if not isinstance(stmt, seg.SegOp | seg.Sort) and (
-            not isinstance(stmt, Stmt) or seg.has_checks([stmt])
-        ):
-            last_check = [number]
-    return graph
+            graph.join(first, second)
+    return seg.Block(tuple(stmts[number] for number in graph.order()), block.results)
 
 
 def _compatible(first: seg.SegOp, second: seg.SegOp) -> bool:

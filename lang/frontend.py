@@ -1,17 +1,23 @@
-"""The front end: from source text to a core program for each entry point."""
+"""The front end: from source text to a core program for each entry point.
+
+Its stages are imported when they are needed, since a program from the cache needs none of them.
+"""
+
+from __future__ import annotations
 
 import gc
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import TYPE_CHECKING, Protocol
 
-from dpc.lang import core
-from dpc.lang.elaborate.entry import Entry
 from dpc.lang.errors import Source, Span
+from dpc.lang.files import Files, Imports
 from dpc.lang.recursion import recursion_limit
 from dpc.lang.signature import Signature
-from dpc.lang.syntax.parser import nested_too_deeply
-from dpc.lang.types.imports import Importer
-from dpc.lang.types.typed import Definition
+
+if TYPE_CHECKING:
+    from dpc.lang import core
+    from dpc.lang.types.typed import Definition
 
 # Python frames, which take no C stack. A pair of parentheses takes about 25 of them to parse.
 _RECURSION_LIMIT = 30_000
@@ -26,16 +32,24 @@ def _compiling(source: Source) -> Iterator[None]:
         try:
             yield
         except RecursionError:
+            from dpc.lang.syntax.parser import nested_too_deeply
+
             raise nested_too_deeply(Span(source, 0, 0)) from None
         finally:
             if collects:
                 gc.enable()
 
 
+class EntryPoint(Protocol):
+    def signature(self) -> Signature: ...
+
+    def elaborate(self) -> core.Program: ...
+
+
 class _Signatures(Mapping[str, Signature]):
     """Each is worked out when it is asked for, since that can take an elaboration."""
 
-    def __init__(self, source: Source, entries: Mapping[str, Entry]) -> None:
+    def __init__(self, source: Source, entries: Mapping[str, EntryPoint]) -> None:
         self._source = source
         self._entries = entries
 
@@ -54,21 +68,32 @@ class _Signatures(Mapping[str, Signature]):
 
 
 class CheckedProgram:
-    def __init__(self, sources: tuple[Source, ...], entries: Mapping[str, Entry]) -> None:
-        self.sources = sources  # The program, then each file of the user's that it imports.
-        self.entries: Mapping[str, Signature] = _Signatures(sources[0], entries)
+    def __init__(
+        self,
+        source: Source,
+        imports: Imports,
+        entries: Mapping[str, EntryPoint],
+        identity: str | None = None,
+    ) -> None:
+        self.source = source
+        self.imports = imports
+        self.identity = identity  # In the cache, if it is kept there.
+        self.entries: Mapping[str, Signature] = _Signatures(source, entries)
         self._entries = entries
 
     def elaborate(self, entry: str) -> core.Program:
-        with _compiling(self.sources[0]):
+        with _compiling(self.source):
             return self._entries[entry].elaborate()
 
 
-def load(source: Source) -> CheckedProgram:
-    """Parses and type-checks a program. Imports are found beside `source.path`."""
+def load(source: Source, imports: Imports | None = None) -> CheckedProgram:
+    """Parses and type-checks a program. Imports that are not given are found beside its path."""
     with _compiling(source):
-        importer = Importer()
+        from dpc.lang.elaborate.entry import Entry
+        from dpc.lang.types.imports import Importer
+
+        files = Files(source, imports)
         definitions: dict[str, Definition] = {}
-        importer.check(source, definitions)
+        Importer(files).check(source, definitions)
         entries = {name: Entry(definition) for name, definition in definitions.items()}
-        return CheckedProgram(tuple(importer.sources), entries)
+        return CheckedProgram(source, files.imports, entries)

@@ -13,6 +13,7 @@ from dpc.lang.prims import Prim, Scalar
 
 if TYPE_CHECKING:
     from dpc.flatten.segmented import Launch
+    from dpc.runtime.compiled import Operations
 
 # Runs one operation on the values of `op.parameters`: Python scalars and buffers. That of a PerLane
 # gives whether it has done the work.
@@ -66,6 +67,10 @@ class Backend(ABC):
     @abstractmethod
     def launcher(self, op: Launch) -> Launcher:
         """Called when the operation is first reached, so unused ones are never compiled."""
+
+    def stored_launcher(self, operations: Operations, number: int) -> Launcher:
+        """A back end that keeps its kernels in the cache can do without the operation itself."""
+        return self.launcher(operations[number])
 
     @abstractmethod
     def synchronize(self) -> None:

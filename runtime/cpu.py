@@ -1,33 +1,38 @@
 """The CPU back end: NumPy's memory, and kernels compiled in this process."""
 
+from __future__ import annotations
+
 import ctypes
 import os
-import struct
+import platform
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from functools import cached_property, partial
-from typing import Any
+from functools import cache, cached_property, partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dpc.cpu.native import NativeCode
-from dpc.cpu.plan import Routine
-from dpc.cpu.schedule import plan_for
+from dpc.cpu.plan import Plan, Routine
+from dpc.cpu.stored_plan import put_together, take_apart
 from dpc.cpu.target import Target, host_target
-from dpc.cpu.vectorise import ENTRY, vectorise
-from dpc.flatten import segmented as seg
-from dpc.gpu.kernel import Kernel, Memory, measured
-from dpc.lang.errors import RunError
+from dpc.cpu.vector_math import libmvec
+from dpc.lang.errors import InvalidIR, RunError
 from dpc.lang.failure import FAILURE_WORDS
 from dpc.lang.prims import Prim, Scalar
 from dpc.runtime.backend import Backend, Buffer, Launcher
-from dpc.runtime.cpu_pool import Pool
+from dpc.runtime.cache import memoised
+from dpc.runtime.compiled import Operations
+from dpc.runtime.cpu_kernel import compiled, loaded
+from dpc.runtime.cpu_pool import Pool, address_of
 from dpc.runtime.threads import ThreadPool, thread_count
 
+if TYPE_CHECKING:
+    from dpc.flatten.segmented import Launch
+    from dpc.gpu.kernel import Kernel
+
 _PRIMS = {prim.dtype: prim for prim in Prim}
-_BLOCK = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)
 
 
 class CpuBackend(Backend):
@@ -66,12 +71,13 @@ class CpuBackend(Backend):
         return buffer
 
     def upload(self, array: NDArray[Any]) -> Buffer:
-        address = array.ctypes.data if array.size else self.failure.address
+        address = address_of(array) if array.size else self.failure.address
         return Buffer(self, _PRIMS[array.dtype], array.size, address, array, False)
 
     def download(self, buffer: Buffer) -> NDArray[Any]:
-        assert isinstance(buffer.owner, np.ndarray)
-        return buffer.owner[: buffer.count]
+        array = buffer.owner
+        assert isinstance(array, np.ndarray)
+        return array if len(array) == buffer.count else array[: buffer.count]
 
     def read(self, buffer: Buffer, index: int) -> Scalar:
         value: Scalar = self.download(buffer).item(index)
@@ -82,43 +88,36 @@ class CpuBackend(Backend):
         ctypes.memmove(copy.address, buffer.address, buffer.count * buffer.prim.size)
         return copy
 
-    def launcher(self, op: seg.Launch) -> Launcher:
-        return partial(plan_for(op, self.target).launch, self)
+    def launcher(self, op: Launch) -> Launcher:
+        return partial(self._plan(op).launch, self)
+
+    def stored_launcher(self, operations: Operations, number: int) -> Launcher:
+        if not operations.identity:
+            return self.launcher(operations[number])
+        # Kernels call the vector functions that this C library has, which `libmvec` also loads.
+        key = operations.identity, number, self.target, platform.libc_ver(), bool(libmvec())
+        fresh = cache(lambda: take_apart(self._plan(operations[number])))
+        outline = memoised(("plan", *key), lambda: fresh()[0])
+
+        def build(place: int) -> Kernel:
+            if fresh()[0] != outline:
+                raise InvalidIR("the plan of an operation differs from one process to another")
+            return fresh()[1][place].build()
+
+        routine = cache(lambda place: Routine(partial(build, place), ("kernel", *key, place)))
+        return partial(put_together(outline, routine).launch, self)
+
+    def _plan(self, op: Launch) -> Plan:
+        from dpc.cpu.schedule import plan_for
+
+        return plan_for(op, self.target)
 
     def load(self, routine: Routine) -> Callable[..., None]:
-        return _CompiledKernel(self, routine.build())
+        binary = memoised(routine.key, lambda: compiled(routine.build(), self.target))
+        return loaded(binary, self.target, self.download(self.failure), self._spread)
+
+    def _spread(self, kernel: int, args: bytes, blocks: int) -> None:
+        self.pool.run(kernel, args, blocks)
 
     def synchronize(self) -> None:
         """A launch returns when it is done, and raises its own failure."""
-
-
-class _CompiledKernel:
-    def __init__(self, backend: CpuBackend, kernel: Kernel) -> None:
-        self._backend, self._kernel = backend, kernel
-        self._code = NativeCode(vectorise(kernel, backend.target), backend.target)
-        self._address = self._code.address(ENTRY)
-        self._block = _BLOCK(self._address)
-        slots = ["Q" if isinstance(p, Memory) else _slot(p.prim) for p in kernel.params]
-        self._measured = measured(kernel)
-        self._record = backend.download(backend.failure)
-        self._pack = struct.Struct("=Q" + "".join(slots) + "q" * len(self._measured)).pack
-
-    def __call__(self, blocks: int, *args: Any) -> None:
-        backend = self._backend
-        words = [arg.address if isinstance(arg, Buffer) else arg for arg in args]
-        for place in self._measured:
-            words.append(args[place].count)
-        packed = self._pack(backend.failure.address, *words)
-        if blocks == 1:
-            self._block(packed, 0, 1)
-        else:
-            backend.pool.run(self._address, packed, blocks)
-        if self._record[0]:
-            _, site, *values = self._record.tolist()
-            self._record[0] = 0
-            raise self._kernel.failures[site].error(values)
-
-
-def _slot(prim: Prim) -> str:
-    """How `struct` puts a scalar in 8 bytes. All of LLVM's targets here are little-endian."""
-    return {Prim.F32: "f4x", Prim.F64: "d"}.get(prim) or ("q" if prim.is_signed else "Q")

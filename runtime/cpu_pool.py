@@ -15,6 +15,10 @@ _SLACK = 16  # Elements.
 _SMALLEST_POOLED = 1 << 20  # Below this, malloc reuses memory by itself.
 _LARGEST_POOLED = 1 << 29
 
+_BYTE = np.dtype(np.uint8)
+_HEADER_BYTES = object.__basicsize__
+_word_at = ctypes.c_size_t.from_address
+
 Bytes = NDArray[np.uint8]
 
 
@@ -34,31 +38,29 @@ class Pool:
         """Uninitialised elements and their address. A vector may be stored at the very end."""
         size = (count + _SLACK) * prim.size
         if not _SMALLEST_POOLED <= size <= _LARGEST_POOLED:
-            self.release(size if size > _LARGEST_POOLED else 0)
-            block = _block(size)
-            address, skip = _aligned(block)
-            return np.ndarray(count, prim.dtype, block, skip), address
+            if size > _LARGEST_POOLED:
+                self.release(size)
+            block = np.empty(size + CACHE_LINE, _BYTE)
+            address = address_of(block)
+            skip = -address % CACHE_LINE  # So that no vector straddles two lines.
+            return np.ndarray(count, prim.dtype, block, skip), address + skip
         free = self._free[size := block_size(size)]
         if not free:
             self.release(size)
-        block = free.pop() if free else _block(size)
-        lease = _ArrayLease(block, _aligned(block)[0], free)
+        block = free.pop() if free else np.empty(size + CACHE_LINE, _BYTE)
+        address = address_of(block)
+        lease = _ArrayLease(block, address + -address % CACHE_LINE, free)
         layout = {"shape": (count,), "typestr": prim.dtype.str, "version": 3}
         lease.__array_interface__ = {"data": (lease.address, False), **layout}
         return np.asarray(lease), lease.address
 
     def release(self, size: float = float("inf")) -> None:
         """Frees idle blocks of at least this many bytes together, or all of them."""
-        for free in self._free.values() if size else ():
+        for free in self._free.values():
             while free and size > 0:
                 size -= len(free.pop())
 
 
-def _block(size: int) -> Bytes:
-    return np.empty(size + CACHE_LINE, np.uint8)
-
-
-def _aligned(block: Bytes) -> tuple[int, int]:
-    """The address and the offset of its first whole cache line, so that no vector straddles two."""
-    address = ctypes.addressof(ctypes.c_char.from_buffer(block))  # type: ignore[arg-type]
-    return address + -address % CACHE_LINE, -address % CACHE_LINE
+def address_of(array: NDArray[Any]) -> int:
+    """`array.ctypes.data`, in a tenth of the time: NumPy's ABI has it after the object's header."""
+    return _word_at(id(array) + _HEADER_BYTES).value

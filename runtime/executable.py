@@ -1,63 +1,94 @@
 """Runs a host program on a back end."""
 
+from __future__ import annotations
+
 import weakref
 from collections.abc import Callable, Iterator
-from functools import cache
-from typing import Any, NoReturn
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dpc.flatten.segmented import HostProgram, Launch, PerLane
-from dpc.lang import core
-from dpc.lang.errors import RunError, Span
+from dpc.lang.errors import RunError
 from dpc.lang.evaluate import evaluate
 from dpc.lang.packed import Leaf, Packed, Rows
 from dpc.lang.prims import Op, Prim, Scalar
 from dpc.lang.recursion import recursion_limit
-from dpc.lang.signature import Axis, leaves
+from dpc.lang.signature import Axis, Signature, leaves
 from dpc.runtime.backend import Backend, Buffer
-from dpc.runtime.host_code import host_code
+from dpc.runtime.compiled import HostCode, Operation, Table
+from dpc.runtime.sharing import specialised
+
+if TYPE_CHECKING:
+    from dpc.flatten.flatten import Sharing
 
 _DEEPEST_CALL = 100_000
 
+# Leaves in a row. An array is each dimension, as a size or as offsets and a total, then its data.
+Values = list[Any]
+
 
 class Executable:
-    def __init__(self, program: HostProgram, backend: Backend) -> None:
+    def __init__(
+        self, signature: Signature, backend: Backend, compile: Callable[[Sharing], HostCode]
+    ) -> None:
         self._backend = backend
-        self._signature = program.signature
-        self._result_axes = [axes for _, axes in leaves(program.signature.result)]
-        code = host_code(program)
-        namespace: dict[str, Any] = {
-            "OBJECTS": [_link(backend, thing) for thing in code.objects],
-            "allocate": backend.allocate,
-            "read": backend.read,
-            "claim": _claim,
-            "compute": _compute,
-        }
-        exec(compile(code.source, "<dpc host program>", "exec"), namespace)
-        self._main = namespace["main"]
-        # Both a recursion and the compiling of a lane's deeply nested kernel need many frames.
-        if program.procedures or any(isinstance(thing, PerLane) for thing in code.objects):
-            self._main = recursion_limit(_DEEPEST_CALL)(self._main)
+        self._span = signature.span
+        self._result_axes = [axes for _, axes in leaves(signature.result)]
+        self._main = specialised(signature, lambda sharing: _linked(compile(sharing), backend))
 
     def __call__(self, args: list[Leaf[Buffer]]) -> list[Leaf[Buffer]]:
-        values: list[Scalar | Buffer] = []
+        values: Values = []
         for arg in args:
             if isinstance(arg, Packed):
                 for dim in arg.dims:
                     values += (dim.offsets, dim.total) if isinstance(dim, Rows) else (dim,)
             values.append(arg.data if isinstance(arg, Packed) else arg)
+        return self.packed(self.run(values))
+
+    def run(self, values: Values) -> Values:
         try:
-            results = iter(self._main(values))
+            return self._main(values)
         except BaseException as error:
             # A kernel may have failed first. Either way, the next call must not see its failure.
             self._backend.synchronize()
             if isinstance(error, RecursionError):
-                raise RunError("the recursion is too deep", self._signature.span) from None
+                raise RunError("the recursion is too deep", self._span) from None
             if isinstance(error, RunError) and not error.span:
-                raise RunError(error.problem, self._signature.span) from None
+                raise RunError(error.problem, self._span) from None
             raise
-        return [_packed(axes, results) if axes else next(results) for axes in self._result_axes]
+
+    def packed(self, results: Values) -> list[Leaf[Buffer]]:
+        values = iter(results)
+        return [_packed(axes, values) if axes else next(values) for axes in self._result_axes]
+
+
+def _linked(code: HostCode, backend: Backend) -> Callable[[Values], Values]:
+    objects = list(code.objects)
+
+    def first_launch(place: int, number: int, *args: Any) -> bool | None:
+        objects[place] = launcher = backend.stored_launcher(code.operations, number)
+        return launcher(*args)
+
+    for place, thing in enumerate(objects):
+        if isinstance(thing, Operation):
+            objects[place] = partial(first_launch, place, thing.number)
+        elif isinstance(thing, Table):
+            objects[place] = cache(partial(_uploaded, thing, backend))
+    namespace: dict[str, Any] = {
+        "OBJECTS": objects,
+        "allocate": backend.allocate,
+        "read": backend.read,
+        "claim": _claim,
+        "compute": _compute,
+    }
+    exec(compile(code.source, "<dpc host program>", "exec"), namespace)
+    main: Callable[[Values], Values] = namespace["main"]
+    return recursion_limit(_DEEPEST_CALL)(main) if code.is_deep else main
+
+
+def _uploaded(table: Table, backend: Backend) -> Buffer:
+    return backend.upload(np.array(table.values, table.prim.dtype))
 
 
 def _packed(axes: tuple[Axis, ...], values: Iterator[Any]) -> Packed[Buffer]:
@@ -65,15 +96,15 @@ def _packed(axes: tuple[Axis, ...], values: Iterator[Any]) -> Packed[Buffer]:
     count = 1
     for axis in axes:
         if axis.ragged:
-            offsets, count = _trimmed(next(values), count + 1), next(values)
+            offsets, count = trimmed(next(values), count + 1), next(values)
             dims.append(Rows(offsets, count))
         else:
             dims.append(size := next(values))
             count *= size
-    return Packed(tuple(dims), _trimmed(next(values), count))
+    return Packed(tuple(dims), trimmed(next(values), count))
 
 
-def _trimmed(buffer: Buffer, count: int) -> Buffer:
+def trimmed(buffer: Buffer, count: int) -> Buffer:
     if buffer.count == count:
         return buffer
     part = Buffer(buffer.backend, buffer.prim, count, buffer.address, buffer.owner, buffer.writable)
@@ -95,25 +126,3 @@ def _compute(operation: tuple[Op, Prim, tuple[Prim, ...]], *args: Scalar) -> Sca
     operands = [prim.dtype.type(arg) for prim, arg in zip(prims, args, strict=True)]
     value: Scalar = evaluate(op, result, *operands).item()
     return value
-
-
-def _link(backend: Backend, thing: object) -> object:
-    """What the host code finds in place of an operation, a constant array or a failed check."""
-    match thing:
-        case _ if isinstance(thing, Launch):
-            launcher = cache(lambda: backend.launcher(thing))
-            return lambda *args: launcher()(*args)
-        case core.Stmt((target,), core.Constant(values)):
-            return cache(lambda: backend.upload(np.array(values, target.prim.dtype)))
-        case core.Stmt(_, core.Check() as check, span):
-            return _failure(check, span)
-    return thing
-
-
-def _failure(check: core.Check, span: Span) -> Callable[..., NoReturn]:
-    def fail(*values: Scalar) -> NoReturn:
-        shown = iter(values)
-        parts = [part if isinstance(part, str) else str(next(shown)) for part in check.message]
-        raise RunError("".join(parts), span)
-
-    return fail

@@ -8,7 +8,6 @@ All its names are numbers of ours. Anything else that it needs is an entry of `O
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import TypeVar
 
 from dpc.flatten import segmented as seg
@@ -16,26 +15,24 @@ from dpc.flatten.liveness import with_liveness
 from dpc.lang import core
 from dpc.lang.core import Atom, Stmt, Var
 from dpc.lang.errors import InvalidIR
+from dpc.lang.failure import Failure
 from dpc.lang.prims import Const, Op, Prim
 from dpc.lang.traverse import variables
+from dpc.runtime.compiled import HostCode, Operation, Operations, Table
 
 Arm = TypeVar("Arm")
 
 # Python allows 100 levels, which a long chain of `else if` would pass.
 _DEEPEST_INDENT = 40
-_WRAPPING = {Op.ADD: "{} + {}", Op.SUB: "{} - {}", Op.MUL: "{} * {}"}
+_WRAPPING = {Op.ADD: "{} + {}", Op.SUB: "{} - {}", Op.MUL: "{} * {}", Op.NEG: "-{}"} | {
+    Op.DIV: "{} // ({} or 1)",
+    Op.MOD: "{} % ({} or 1)",
+    Op.CAST: "+{}",
+}
 _EXACT = {Op.EQ: "{} == {}", Op.NE: "{} != {}", Op.LT: "{} < {}", Op.LE: "{} <= {}"} | {
     Op.SELECT: "{1} if {0} else {2}"
 }
 _INTEGRAL = {Op.MIN: "min({}, {})", Op.MAX: "max({}, {})", Op.AND: "{} & {}", Op.OR: "{} | {}"}
-
-
-@dataclass(frozen=True, slots=True)
-class HostCode:
-    """Defines `main`. A procedure takes a list, which it empties so as to own what was in it."""
-
-    source: str
-    objects: list[object]
 
 
 def host_code(program: seg.HostProgram) -> HostCode:
@@ -43,7 +40,9 @@ def host_code(program: seg.HostProgram) -> HostCode:
     for name, procedure in program.procedures.items():
         writer.procedure(writer.procedures[name], procedure)
     writer.procedure("main", program.main)
-    return HostCode("\n".join(writer.lines) + "\n", writer.objects)
+    is_deep = bool(program.procedures) or any(isinstance(op, seg.PerLane) for op in writer.ops)
+    source = "\n".join(writer.lines) + "\n"
+    return HostCode(source, writer.objects, Operations.of(writer.ops), is_deep)
 
 
 class _Writer:
@@ -51,6 +50,7 @@ class _Writer:
         self.procedures = procedures
         self.lines: list[str] = []
         self.objects: list[object] = []
+        self.ops: list[seg.Launch] = []
         self._names: dict[Var, str] = {}
         self._depth = 0
         self._path = ""  # In a deep nest, a flag for whether the current arm is taken.
@@ -92,6 +92,10 @@ class _Writer:
     def _object(self, thing: object) -> str:
         self.objects.append(thing)
         return f"OBJECTS[{len(self.objects) - 1}]"
+
+    def _call(self, op: seg.Launch) -> str:
+        self.ops.append(op)
+        return f"{self._object(Operation(len(self.ops) - 1))}({self._atoms(op.parameters)})"
 
     def _atom(self, atom: Atom) -> str:
         if isinstance(atom, Const):
@@ -137,9 +141,7 @@ class _Writer:
             case seg.PerLane(done, outputs, counts):
                 for output, count in zip(outputs, counts, strict=True):
                     self._allocate(output, self._atom(count))
-                self._line(
-                    f"{self._atom(done)} = {self._object(stmt)}({self._atoms(stmt.parameters)})"
-                )
+                self._line(f"{self._atom(done)} = {self._call(stmt)}")
                 self._drop(needed, live)
             case seg.Branch(targets, condition, then, otherwise):
                 for arm in self._arms(condition, then, otherwise):
@@ -168,7 +170,7 @@ class _Writer:
                 self._line(f"{self._atom(output)} = claim(values)")
         for output, (count, extra) in op.sizes.items():
             self._allocate(output, f"{self._atom(count)} + {extra}")
-        self._line(f"{self._object(op)}({self._atoms(op.parameters)})")
+        self._line(self._call(op))
         self._drop(op.inputs, live)
 
     def _scalar(self, stmt: Stmt) -> None:
@@ -178,12 +180,13 @@ class _Writer:
                 self._line(f"{targets} = {self._apply(exp, stmt.targets[0].prim)}")
             case core.Index(buffer, index):
                 self._line(f"{targets} = read({self._atoms([buffer, index])})")
-            case core.Constant():
-                self._line(f"{targets} = {self._object(stmt)}()")
+            case core.Constant(values):
+                self._line(f"{targets} = {self._object(Table(stmt.targets[0].prim, values))}()")
             case core.Check(_, condition, message):
                 shown = self._atoms(part for part in message if not isinstance(part, str))
+                parts = tuple(part if isinstance(part, str) else part.prim for part in message)
                 with self._suite("if", f"not {self._atom(condition)}"):
-                    self._line(f"{self._object(stmt)}({shown})")
+                    self._line(f"raise {self._object(Failure(stmt.span, parts))}.error([{shown}])")
             case core.If(condition, then, otherwise):
                 for arm in self._arms(condition, then, otherwise):
                     for inner in arm.stmts:
@@ -199,9 +202,10 @@ class _Writer:
             return _EXACT[op].format(*args)
         if op in _INTEGRAL and not result.is_float:
             return _INTEGRAL[op].format(*args)
-        if op in _WRAPPING and result.is_signed:
+        if op in _WRAPPING and result.is_signed and not exp.args[0].prim.is_float:
             half = 1 << (8 * result.size - 1)
-            return f"({_WRAPPING[op].format(*args)} + {half}) % {2 * half} - {half}"
+            fits = f"-{half} <= (exact := {_WRAPPING[op].format(*args)}) < {half}"
+            return f"exact if {fits} else (exact + {half}) % {2 * half} - {half}"
         if op is Op.MUL_HI:
             return f"{args[0]} * {args[1]} >> {8 * result.size}"
         if op is Op.NOT and result is Prim.BOOL:

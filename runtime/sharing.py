@@ -4,34 +4,48 @@ Ragged columns of one table come with the same offsets. Knowing that, flattening
 their rows have equal lengths, and indexes all of them by one position.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import cache
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any
 
-from dpc.flatten.flatten import Sharing
-from dpc.lang.packed import Leaf, Packed, Rows
 from dpc.lang.signature import Signature, leaves
-from dpc.runtime.backend import Buffer
 
-Code = Callable[[list[Leaf[Buffer]]], list[Leaf[Buffer]]]
+if TYPE_CHECKING:
+    from dpc.flatten.flatten import Sharing
+
+Main = Callable[[list[Any]], list[Any]]
 
 
-def specialised(signature: Signature, compile: Callable[[Sharing], Code]) -> Code:
-    ragged = [
-        axes for p in signature.params for _, axes in leaves(p.type) if any(a.ragged for a in axes)
-    ]
-    if len(ragged) < 2:
+def specialised(signature: Signature, compile: Callable[[Sharing], Main]) -> Main:
+    ragged = _ragged_dimensions(signature)
+    if len({leaf for leaf, _ in ragged}) < 2:
         return compile(())
     compiled = cache(compile)
-    return lambda args: compiled(_sharing(args))(args)
+
+    def main(values: list[Any]) -> list[Any]:
+        first_with: dict[tuple[Any, ...], int] = {}
+        sharing: Sharing = ()
+        for leaf, outer in ragged:
+            if (first := first_with.setdefault(outer(values), leaf)) != leaf:
+                sharing += ((leaf, first, len(outer(values))),)
+        return compiled(sharing)(values)
+
+    return main
 
 
-def _sharing(args: list[Leaf[Buffer]]) -> Sharing:
-    first_with: dict[tuple[int | Buffer, ...], int] = {}
-    found = []
-    for leaf, arg in enumerate(args):
-        outer: tuple[int | Buffer, ...] = ()
-        for dim in arg.dims if isinstance(arg, Packed) else ():
-            outer += (dim.offsets if isinstance(dim, Rows) else dim,)
-            if isinstance(dim, Rows) and first_with.setdefault(outer, leaf) != leaf:
-                found.append((leaf, first_with[outer], len(outer)))
-    return tuple(found)
+def _ragged_dimensions(signature: Signature) -> list[tuple[int, Callable[[list[Any]], Any]]]:
+    """The leaf of each, and what picks its offsets and the dimensions around it from the values."""
+    found: list[tuple[int, Callable[[list[Any]], Any]]] = []
+    place = 0
+    for leaf, (_, axes) in enumerate(leaf for p in signature.params for leaf in leaves(p.type)):
+        outer = []
+        for axis in axes:
+            outer.append(place)
+            place += 1 + axis.ragged
+            if axis.ragged:
+                found.append((leaf, itemgetter(*outer)))
+        place += 1
+    return found

@@ -4,9 +4,10 @@ import ctypes
 import os
 import threading
 
-from dpc.cpu.native import NativeCode
+from dpc.cpu.native import NativeCode, object_file
 from dpc.cpu.target import host_target
 from dpc.lang.errors import RunError
+from dpc.runtime.cache import memoised
 
 # Threads take block numbers in order from @next. A worker joins a job only while it is @open, so
 # the caller waits for just those that have joined. Both sides poll for some tens of microseconds
@@ -137,7 +138,8 @@ class ThreadPool:
     """Its workers live as long as the process. One thread at a time may call `run`."""
 
     def __init__(self, threads: int) -> None:
-        code = NativeCode(_SOURCE, host_target())
+        target = host_target()
+        code = NativeCode(memoised(("pool", target), lambda: object_file(_SOURCE, target)), target)
         # The workers never leave this code, so it must outlive even the interpreter's shutdown.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(code))
         prepare, serve = (

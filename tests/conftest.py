@@ -9,6 +9,11 @@ from dpc.runtime.select import BACKENDS
 os.environ["DPC_CHECK"] = "1"  # Check the IR after every pass.
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    os.environ["DPC_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture(params=BACKENDS)
 def backend(request):
     """The name of each back end at hand. Only cuda may be absent, unless DPC_REQUIRE_CUDA=1."""

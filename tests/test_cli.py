@@ -123,7 +123,8 @@ def test_a_closed_pipe_ends_quietly(dpc):
 def test_start_up_imports_little():
     script = "import sys, dpc.cli; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert not {"scipy", "networkx", "parsimonious", "llvmlite", "tqdm", "dpc.tools"} & set(modules)
+    slow = {"scipy", "networkx", "parsimonious", "llvmlite.binding", "tqdm", "dpc.tools"}
+    assert not slow & set(modules)
 
 
 @pytest.mark.parametrize(

@@ -91,7 +91,7 @@ def test_imports_are_found_beside_the_importing_file(tmp_path):
     main = str(tmp_path / "main.dp")
     program = frontend.load(Source(main, 'import "lib/a"\ndef main = answer'))
     assert {name: entry.result for name, entry in program.entries.items()} == {"main": Prim.U8}
-    assert len(program.sources) == 3
+    assert len(program.imports) == 2
     with pytest.raises(CompileError, match="unknown name `secret`"):
         frontend.load(Source(main, 'import "lib/a"\ndef main = secret'))
     (tmp_path / "lib" / "b.dp").write_text('import "a"')

@@ -19,8 +19,8 @@ from dpc.lang.packed import Leaf
 from dpc.lang.prims import Const, Prim, Scalar
 from dpc.pipeline import segmented
 from dpc.runtime.backend import Backend, Buffer, Launcher
-from dpc.runtime.executable import Executable
-from dpc.runtime.sharing import specialised
+from dpc.runtime.compiled import HostCode
+from dpc.runtime.host_code import host_code
 from dpc.tools import wording
 from dpc.tools.units import byte_count, duration
 
@@ -49,13 +49,10 @@ class _ProfiledEntry(api.Entry):
         assert self.device
         self.device = self.meter = _Meter(self.device, self.signature.span)
 
-    def _compile(self, program: core.Program) -> api.Code:
-        def executable(sharing: Sharing) -> Executable:
-            host = segmented(program, sharing)
-            self.meter.numbers |= {id(op): n for n, op in enumerate(seg.operations(host), 1)}
-            return Executable(host, self.meter)
-
-        return specialised(program.signature, executable)
+    def _host_code(self, sharing: Sharing) -> HostCode:
+        host = segmented(self._program.elaborate(self.signature.name), sharing)
+        self.meter.numbers |= {id(op): n for n, op in enumerate(seg.operations(host), 1)}
+        return host_code(host)
 
 
 @dataclass(slots=True)

@@ -9,6 +9,7 @@ from dataclasses import replace
 from dpc import api
 from dpc.lang.elaborate.entry import Entry
 from dpc.lang.errors import CompileError, Error, Source, Span
+from dpc.lang.files import Files
 from dpc.lang.frontend import CheckedProgram
 from dpc.lang.recursion import recursion_limit
 from dpc.lang.syntax import tree
@@ -143,7 +144,7 @@ class _Session(Importer):
         self._scope = self._library.prelude
 
     def load(self, file: str) -> None:
-        self._modules.clear()  # What it imports may have been edited too.
+        self._forget_files()  # What it imports may have been edited too.
         self.declare(parse_file(api.read_source(file)))
 
     def declare(self, structure: tree.Structure) -> None:
@@ -172,7 +173,7 @@ class _Session(Importer):
             if any(isinstance(var, terms.TypeVar) for var in unknown):
                 problem = f"only a part of this type is known: {show(definition.scheme.type)}"
                 raise Error(problem, hint="annotate it, as in `[] : []i32`")
-            program = CheckedProgram((source,), {"it": Entry(definition)})
+            program = CheckedProgram(source, {}, {"it": Entry(definition)})
             entry = api.Entry(program, "it", self._backend)
             return writer.show(entry(), entry.result)
 
@@ -185,5 +186,9 @@ class _Session(Importer):
         try:
             return self._checker.structure(structure, scope, {})
         except BaseException:
-            self._modules.clear()  # An import that failed would seem to be still in progress.
+            self._forget_files()  # An import that failed would seem to be still in progress.
             raise
+
+    def _forget_files(self) -> None:
+        self._files = Files()
+        self._modules.clear()

@@ -1,8 +1,7 @@
 """Checks a program and the files that it imports, each once."""
 
-import os
-
 from dpc.lang.errors import CompileError, Source
+from dpc.lang.files import Files
 from dpc.lang.syntax import tree
 from dpc.lang.syntax.parser import parse_file
 from dpc.lang.types.library import Library
@@ -12,40 +11,33 @@ from dpc.lang.types.typed import Definition
 
 
 class Importer:
-    def __init__(self) -> None:
-        self.sources: list[Source] = []
+    def __init__(self, files: Files | None = None) -> None:
+        self._files = files or Files()
         self._library = Library()
         self._checker = ModuleChecker(self._import, in_library=False)
-        self._modules: dict[str, Module | None] = {}  # None while the file is being checked.
+        self._modules: dict[Source, Module | None] = {}  # None while the file is being checked.
 
     def check(self, source: Source, entries: dict[str, Definition] | None = None) -> Module:
-        key = os.path.realpath(source.path)
-        self.sources.append(source)
-        self._modules[key] = None
+        self._modules[source] = None
         try:
             module = self._checker.structure(parse_file(source), self._library.prelude, entries)
         except UnknownName as error:
             if error.span and (library := self._library.exporter(tree.text_of(error.span))):
                 error.hint = f'it is in a built-in library: add `import "{library}"`'
             raise
-        self._modules[key] = module
+        self._modules[source] = module
         return module
 
     def _import(self, exp: tree.Import) -> Module:
-        stem = os.path.join(os.path.dirname(exp.span.source.path), exp.name)
-        path = next((stem + end for end in (".dp", ".fut") if os.path.isfile(stem + end)), None)
-        # A file may share its name with the library that it imports.
-        if path is None or os.path.realpath(path) == os.path.realpath(exp.span.source.path):
+        try:
+            source = self._files.find(exp.span.source.path, exp.name)
+        except CompileError as error:
+            raise CompileError(error.problem, exp.span) from None
+        if source is None:
             return self._library.load(exp)
-        key = os.path.realpath(path)
-        if key not in self._modules:
-            try:
-                with open(path, encoding="utf-8-sig") as file:
-                    text = file.read()
-            except (OSError, UnicodeDecodeError) as error:
-                raise CompileError(f"cannot read {path}: {error}", exp.span) from None
-            return self.check(Source(os.path.normpath(path), text))
-        module = self._modules[key]
+        if source not in self._modules:
+            return self.check(source)
+        module = self._modules[source]
         if module is None:
             raise CompileError(f"`{exp.name}` imports itself, directly or not", exp.span)
         return module
