@@ -26,7 +26,14 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    """Imports `dpc.segmented` when it is first used."""
-    if name != "segmented":
+    """Imports `dpc.segmented` and `dpc.dask` when they are first used."""
+    if name not in ("dask", "segmented"):
         raise AttributeError(f"module 'dpc' has no attribute {name!r}")
-    return import_module("dpc.segmented")
+    return import_module(f"dpc.{name}")
+
+
+def load_ipython_extension(shell: object) -> None:
+    """What `%load_ext dpc` calls."""
+    from dpc.tools import ipython
+
+    ipython.load_ipython_extension(shell)

@@ -10,14 +10,14 @@ from typing import Any
 
 from dpc.api import Entry, Module, check
 from dpc.lang.errors import RunError, Source
-from dpc.lang.prims import Prim
+from dpc.lang.prims import BY_DTYPE, Prim, Primitive
 from dpc.lang.signature import ArrayOf, RecordOf, ValueType
 from dpc.runtime.casting import Misfit
-from dpc.runtime.ragged import Ragged
+from dpc.runtime.foreign import adopt
+from dpc.runtime.ragged import Ragged, map_columns
 from dpc.runtime.select import default_backend
 
 _INDICES = ArrayOf(Prim.I64)
-_PRIMS = {prim.dtype.name: prim for prim in Prim}
 
 
 def prefix_sum(xs: Any) -> Any:
@@ -52,7 +52,7 @@ def segments(counts: Any, xs: Any) -> Any:
 
 def lengths(rows: Any) -> Any:
     """The length of each row."""
-    _, type = _array("rows", rows)
+    rows, type = _array("rows", rows)
     if not isinstance(type.element, ArrayOf) and len(rows):
         raise TypeError(f"argument rows: expected an array of rows, got {type}")
     row = type.element if isinstance(type.element, ArrayOf) else _INDICES
@@ -150,14 +150,15 @@ def _entry(function: str, params: tuple[tuple[str, ValueType], ...], backend: st
 
 
 def _numbers(name: str, value: Any) -> tuple[Any, ArrayOf]:
-    _, type = _array(name, value)
-    if not isinstance(type.element, Prim) or type.element is Prim.BOOL:
+    value, type = _array(name, value)
+    if not isinstance(type.element, Primitive) or type.element is Prim.BOOL:
         raise TypeError(f"argument {name}: expected a flat array of numbers, got {type}")
     return value, type
 
 
 def _array(name: str, value: Any) -> tuple[Any, ArrayOf]:
     try:
+        value = map_columns(lambda column: adopt(column, None), value)
         return value, ArrayOf(_element_type(value))
     except Misfit as misfit:
         raise misfit.kind(f"argument {misfit.message(name)}") from None
@@ -166,8 +167,6 @@ def _array(name: str, value: Any) -> tuple[Any, ArrayOf]:
 def _element_type(array: Any) -> ValueType:
     if isinstance(array, Ragged):
         return ArrayOf(_element_type(array.values), ragged=True)
-    if hasattr(array, "tocsr"):
-        return ArrayOf(RecordOf((("0", Prim.I64), ("1", _prim(array.dtype)))), ragged=True)
     if isinstance(array, tuple | Mapping):
         return _record(array)
     if isinstance(array, list | range):
@@ -198,7 +197,7 @@ def _as_columns(elements: list[Any] | range) -> Any:
         raise Misfit(TypeError, "the elements of the list are not all of one type") from None
 
 
-def _prim(dtype: Any) -> Prim:
-    if (prim := _PRIMS.get(getattr(dtype, "name", ""))) is None:
+def _prim(dtype: Any) -> Primitive:
+    if (prim := BY_DTYPE.get(getattr(dtype, "name", ""))) is None:
         raise Misfit(TypeError, f"there is no type for elements of {dtype}")
     return prim

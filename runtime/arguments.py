@@ -19,11 +19,14 @@ from dpc.runtime.ragged import Ragged
 
 Dim = int | Rows[Storage]
 
+_NATIVE = (int, float, np.generic, np.ndarray, tuple, dict, list, str, Ragged, DeviceArray)
+
 
 def to_leaves(value: Any, layout: Layout) -> list[Leaf[Storage]]:
     """Raises Misfit if the value does not have the layout's type."""
     if layout.rank:
         return [*_array(value, layout)]
+    value = _native(value, layout)
     if isinstance(layout.base, Primitive):
         scalar = cast_scalar(value, layout.base)
         return [int(np.float16(scalar).view(np.uint16)) if layout.base is Half.F16 else scalar]
@@ -39,7 +42,17 @@ def to_leaves(value: Any, layout: Layout) -> list[Leaf[Storage]]:
     return leaves or [False]
 
 
+def _native(value: Any, layout: Layout) -> Any:
+    if isinstance(value, _NATIVE) and not hasattr(value, "tocsr"):  # A DOK matrix is a dict.
+        return value
+    from dpc.runtime.foreign import adopt
+
+    return adopt(value, layout)
+
+
 def _array(value: Any, layout: Layout) -> list[Packed[Storage]]:
+    if type(value) is not np.ndarray:
+        value = _native(value, layout)
     if isinstance(value, np.ndarray):
         return _from_numpy(value, layout)
     if isinstance(value, Ragged) and layout.rank > 1:
@@ -47,15 +60,11 @@ def _array(value: Any, layout: Layout) -> list[Packed[Storage]]:
         storage = offsets.buffer if isinstance(offsets, DeviceArray) else offsets
         return _from_offsets(Rows(storage, value._total), len(value), value.values, layout)
     if isinstance(value, DeviceArray):
-        if (value.prim, value.ndim) != (layout.stored_as, layout.rank):
+        if not layout.stored_as or value.ndim != layout.rank:
             raise Misfit.expected(layout.type, value)
-        return [Packed(_regular_dims(value.shape, layout), value.buffer)]
-    if hasattr(value, "tocsr"):
-        if (value.ndim, layout.rank, len(layout.columns)) != (2, 2, 2) or not layout.is_tuple:
-            raise Misfit(
-                TypeError, f"expected {layout.type}, but a sparse matrix is rows of (column, value)"
-            )
-        return _array(_sparse_rows(value), layout)
+        if value.prim is not layout.stored_as:
+            value = DeviceArray.holding(value.peek(), layout.stored_as, value.buffer.backend)
+        return [Packed(_regular_dims(value.shape, layout), value.ready())]
     if isinstance(value, Mapping if layout.is_sum else tuple | Mapping) and layout.columns:
         return _from_columns(value, layout)
     if isinstance(value, list | tuple | range):
@@ -68,16 +77,6 @@ def _array(value: Any, layout: Layout) -> list[Packed[Storage]]:
 def _bytes(text: str | bytes) -> NDArray[np.uint8]:
     data = text.encode(errors="surrogatepass") if isinstance(text, str) else text
     return np.frombuffer(data, np.uint8)
-
-
-def _sparse_rows(matrix: Any) -> Ragged:
-    csr = matrix.tocsr()
-    rows = Ragged(csr.indptr, (csr.indices, csr.data))  # Checks the offsets before SciPy uses them.
-    if csr.has_canonical_format:
-        return rows
-    csr = csr.copy()
-    csr.sum_duplicates()
-    return Ragged(csr.indptr, (csr.indices, csr.data))
 
 
 def _from_numpy(array: NDArray[Any], layout: Layout) -> list[Packed[Storage]]:
@@ -114,10 +113,7 @@ def _from_offsets(
     try:
         leaves = _array(values, layout.row)
     except Misfit as misfit:
-        if misfit.place and isinstance(at := misfit.place[0], int):
-            offsets = readable(rows.offsets)
-            row = int(offsets.searchsorted(at, "right")) - 1
-            misfit.place[:1] = row, at - int(offsets[row])
+        misfit.name_row(readable(rows.offsets))
         raise
     if (found := leaves[0].dims[0]) != rows.total:
         raise Misfit(ValueError, f"the offsets end at {rows.total}, but there are {found} values")
@@ -157,11 +153,16 @@ def _from_rows(rows: Sequence[Any], layout: Layout) -> list[Packed[Storage]]:
     return _from_columns(columns, layout)
 
 
-def _row(row: Any, layout: Layout, at: int) -> Sequence[Any] | NDArray[Any]:
+def _row(row: Any, layout: Layout, at: int) -> Any:
     """One element of a list that stands for an array, as something with a length and elements."""
     if isinstance(row, str | bytes) and (layout.rank, layout.base) == (1, Prim.U8):
         return _bytes(row)
-    if isinstance(row, Ragged):
+    try:
+        row = _native(row, layout)
+    except Misfit as misfit:
+        misfit.place.insert(0, at)
+        raise
+    if isinstance(row, Ragged | DeviceArray):
         return row.tolist()
     if isinstance(row, tuple | range) and not layout.columns:
         return row

@@ -38,6 +38,12 @@ class Misfit(Exception):
         indices = [step for step in self.place[:rank] if isinstance(step, int)]
         self.place.insert(rank if len(indices) == rank else 0, name)
 
+    def name_row(self, offsets: NDArray[Any]) -> None:
+        """Turns a place among the values of some rows into a row and a place within it."""
+        if self.place and isinstance(at := self.place[0], int):
+            row = int(offsets.searchsorted(at, "right")) - 1
+            self.place[:1] = row, at - int(offsets[row])
+
     def message(self, name: str) -> str:
         steps = (f".{step}" if isinstance(step, str) else f"[{step}]" for step in self.place)
         return f"{name}{''.join(steps)}: {self.problem}"

@@ -7,6 +7,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -16,15 +17,18 @@ import numpy as np
 from dpc.lang.errors import RunError, Source, Span
 from dpc.lang.prims import Primitive
 from dpc.runtime import variants
+from dpc.runtime.extras import require
 from dpc.runtime.layout import UNIT, Layout
 from dpc.runtime.ragged import Ragged, to_lists
 
-READABLE = ".npy, .npz[:name], .json or .mtx"
-_ARGUMENT = re.compile(r"(?i)(.*\.(npy|npz|json|mtx))(?::(.+))?")
+READABLE = ".npy, .npz[:name], .json, .mtx, .parquet[:column] or .arrow[:column]"
+WRITABLE = ".npy, .npz, .json, .parquet or .arrow"
+_ARGUMENT = re.compile(r"(?i)(.*\.(npy|npz|json|mtx|parquet|arrow))/?(?::(.+))?")
+_TABLES = ("parquet", "arrow")
 # What the libraries raise for a file that is missing, damaged or of another format.
 _UNREADABLE = (
     *(OSError, ValueError, TypeError, EOFError, OverflowError, RecursionError, MemoryError),
-    *(zipfile.BadZipFile, zlib.error),
+    *(KeyError, NotImplementedError, zlib.error),
 )
 
 
@@ -32,20 +36,32 @@ def names_a_file(argument: str) -> bool:
     return _ARGUMENT.fullmatch(argument) is not None
 
 
-def read(argument: str, layout: Layout) -> Any:
-    """The value in `path` or `path:name`, as `to_leaves` takes it."""
+def parts(argument: str) -> tuple[Path, str, str | None]:
+    """The path, the format and the name in `path` or `path:name`."""
     found = _ARGUMENT.fullmatch(argument)
     assert found
-    path, format, name = Path(found[1]), found[2].lower(), found[3]
+    return Path(found[1]), found[2].lower(), found[3]
+
+
+def read(argument: str, layout: Layout) -> Any:
+    """The value in a file, as `to_leaves` takes it."""
+    path, format, name = parts(argument)
     try:
         if format == "npz":
             return _read_npz(path, name, layout)
+        if format in _TABLES:
+            from dpc.runtime import tables
+
+            return tables.read(path, format, name, layout)
         if name:
             raise ValueError(f"a .{format} file has no part named {name!r}")
         if format == "npy":
             with path.open("rb") as file:
                 return np.lib.format.read_array(file, allow_pickle=False)
         return _read_json(path) if format == "json" else _read_mtx(path, layout)
+    except zipfile.BadZipFile as error:
+        problem = f"its {path.stat().st_size} bytes are not a whole archive: {error}"
+        raise RunError(f"cannot read {path}: {problem}") from None
     except _UNREADABLE as error:
         raise RunError(f"cannot read {path}: {reason(error)}") from None
 
@@ -96,6 +112,10 @@ def _check_mtx_entries(path: Path, data: bytes, format: str, field: str) -> None
 def _read_npz(path: Path, name: str | None, layout: Layout) -> Any:
     with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
         names = archive.files
+        if name is None and {"format", "shape", "data"} <= {*names} and layout.is_tuple:
+            import scipy.sparse
+
+            return scipy.sparse.load_npz(path)
         if (
             name is None
             and len(names) == 1
@@ -127,7 +147,9 @@ def writer(path: Path, layout: Layout) -> Callable[[Any], None]:
     """Checks that a result could be saved, before the work of computing it."""
     save = _SAVERS.get(path.suffix.lower())
     if save is None:
-        raise RunError(f"cannot write {path}: its name must end in one of {', '.join(_SAVERS)}")
+        raise RunError(f"cannot write {path}: its name must end in {WRITABLE}")
+    if path.suffix.lower()[1:] in _TABLES:
+        require("pyarrow", "arrow")
     if save is _save_npy and (layout.has_offsets or not isinstance(layout.base, Primitive)):
         raise RunError(
             f"cannot write {path}: a .npy file holds one regular array, not {layout.type}",
@@ -137,16 +159,16 @@ def writer(path: Path, layout: Layout) -> Callable[[Any], None]:
     def write(value: Any) -> None:
         # The old file stays whole until the new one is.
         target = path.resolve()
-        partial = target.with_name(f".{target.name}.{os.getpid()}")
+        draft = target.with_name(f".{target.name}.{os.getpid()}")
         try:
             try:
-                with partial.open("wb") as file:
+                with draft.open("wb") as file:
                     save(file, value, layout)
                 if target.exists():
-                    partial.chmod(target.stat().st_mode)
-                partial.replace(target)
+                    draft.chmod(target.stat().st_mode)
+                draft.replace(target)
             finally:
-                partial.unlink(missing_ok=True)
+                draft.unlink(missing_ok=True)
         except OSError as error:
             raise RunError(f"cannot write {path}: {reason(error)}") from None
 
@@ -195,4 +217,15 @@ def _plain(value: Any, layout: Layout) -> Any:
     return to_lists(record, layout.rank) if layout.rank else record
 
 
-_SAVERS = {".npy": _save_npy, ".npz": _save_npz, ".json": _save_json}
+def _save_table(format: str, file: BinaryIO, value: Any, layout: Layout) -> None:
+    from dpc.runtime import tables
+
+    tables.save(file, format, value, layout)
+
+
+_SAVERS: dict[str, Callable[[BinaryIO, Any, Layout], None]] = {
+    ".npy": _save_npy,
+    ".npz": _save_npz,
+    ".json": _save_json,
+    **{f".{format}": partial(_save_table, format) for format in _TABLES},
+}

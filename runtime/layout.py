@@ -52,6 +52,12 @@ class Layout:
     def is_sum(self) -> bool:
         return isinstance(self.base, SumOf)
 
+    @property
+    def is_tabular(self) -> bool:
+        """Whether it is an array, or a record of such."""
+        columns = self.columns.values()
+        return self.rank > 0 or (bool(columns) and all(column.is_tabular for column in columns))
+
     def split(self, record: Any) -> list[tuple[Any, Layout]]:
         """Each column of a tuple or dict that has this layout, with its own layout."""
         fields = [record[name] for name in self.columns] if isinstance(record, dict) else record

@@ -5,19 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from itertools import chain, pairwise
 from typing import Any
-from weakref import WeakValueDictionary
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from dpc.lang.nested import offsets_of
+from dpc.lang.prims import Prim
 from dpc.lang.signature import TAG
-from dpc.runtime.device import DeviceArray, readable
+from dpc.runtime.device import DeviceArray
+from dpc.runtime.offsets import checked
 
 Offsets = NDArray[np.int64] | DeviceArray
-
-# Equal offsets are kept once. They then upload once, and are known to agree without a comparison.
-_interned: WeakValueDictionary[tuple[int, bytes], NDArray[np.int64]] = WeakValueDictionary()
 
 
 class Ragged:
@@ -33,16 +31,19 @@ class Ragged:
     _total: int
     _values: Any
 
-    def __init__(self, offsets: ArrayLike | DeviceArray, values: Any) -> None:
-        own = _checked_copy(offsets)
-        start, end = int(own[0]), int(own[-1])
-        self._values = map_columns(lambda column: _slice(column, start, end), values)
-        self._total = end - start
-        if isinstance(offsets, DeviceArray) and offsets.dtype == np.int64 and start == 0:
+    def __init__(self, offsets: Any, values: Any) -> None:
+        offsets, values = _adopted(offsets, "offsets"), _adopted(values, "values")
+        own, start = checked(
+            offsets.peek() if isinstance(offsets, DeviceArray) else np.asarray(offsets)
+        )
+        self._total = int(own[-1])
+        self._values = map_columns(lambda part: _slice(part, start, start + self._total), values)
+        self._offsets = own
+        if isinstance(offsets, DeviceArray):
+            if not offsets.is_offsets:
+                offsets = DeviceArray.holding(own, Prim.I64, offsets.buffer.backend)
+                offsets.is_offsets = True
             self._offsets = offsets
-        else:
-            own -= start
-            self._offsets = _intern(own)
 
     @classmethod
     def _trusting(cls, offsets: Offsets, total: int, values: Any) -> Ragged:
@@ -50,6 +51,8 @@ class Ragged:
         ragged = object.__new__(cls)
         if isinstance(offsets, np.ndarray):
             offsets.setflags(write=False)
+        else:
+            offsets.is_offsets = True
         ragged._offsets, ragged._total, ragged._values = offsets, total, values
         return ragged
 
@@ -70,6 +73,30 @@ class Ragged:
         elements = to_lists(self._values)
         return [elements[start:end] for start, end in pairwise(self._offsets.tolist())]
 
+    def to_arrow(self) -> Any:
+        """A large list array that shares the numbers. A tuple is a struct of fields 0, 1, ..."""
+        from dpc.runtime import arrow, columnar
+
+        return columnar.export(self._on_host(), arrow.Builder())
+
+    def to_awkward(self) -> Any:
+        """An Awkward array that shares the numbers."""
+        from dpc.runtime import awkward, columnar
+
+        return awkward.ak.Array(columnar.export(self._on_host(), awkward.Builder()))
+
+    def to_scipy(self, shape: tuple[int, int]) -> Any:
+        """Rows of (column, value) as a `scipy.sparse.csr_array`."""
+        from dpc.runtime import sparse
+
+        return sparse.export(self._on_host(), shape)
+
+    def _on_host(self) -> Ragged:
+        from dpc.runtime.transfer import to_host
+
+        rows: Ragged = to_host(self)
+        return rows
+
     def __len__(self) -> int:
         return len(self._offsets) - 1
 
@@ -77,15 +104,42 @@ class Ragged:
         return f"Ragged({self._offsets!r}, {self._values!r})"
 
     def __reduce__(self) -> tuple[type[Ragged], tuple[Offsets, Any]]:
-        return Ragged, (self._offsets, self._values)
+        rows = self._on_host()
+        return Ragged, (rows._offsets, rows._values)
 
 
-def map_columns(function: Callable[[Any], Any], value: Any) -> Any:
-    """Applies a function to each part of a value that is not a tuple or a dict."""
+class _DeepTuple(tuple[Any, ...]):
+    rank: int
+
+
+class _DeepDict(dict[str, Any]):
+    rank: int
+
+
+def with_rank(columns: tuple[Any, ...] | dict[str, Any], rank: int) -> Any:
+    """Notes the dimensions around records: `[][2](a, b)` has the columns of `[]([2]a, [2]b)`."""
+    if rank < 2 or not columns:
+        return columns
+    deep = _DeepTuple(columns) if isinstance(columns, tuple) else _DeepDict(columns)
+    deep.rank = rank
+    return deep
+
+
+def rank_of(columns: Any) -> int:
+    return columns.rank if isinstance(columns, _DeepTuple | _DeepDict) else 1
+
+
+def map_columns(function: Callable[[Any], Any], value: Any, deeper: int = 0) -> Any:
+    """Applies a function to each part of a value that is not a tuple or a dict.
+
+    The function may add `deeper` dimensions.
+    """
     if isinstance(value, tuple):
-        return tuple(map_columns(function, column) for column in value)
-    if isinstance(value, Mapping):
-        return {name: map_columns(function, column) for name, column in value.items()}
+        parts = tuple(map_columns(function, column, deeper) for column in value)
+        return with_rank(parts, rank_of(value) + deeper)
+    if isinstance(value, Mapping) and not hasattr(value, "tocsr"):  # A DOK matrix is a dict.
+        fields = {name: map_columns(function, column, deeper) for name, column in value.items()}
+        return with_rank(fields, rank_of(value) + deeper)
     return function(value)
 
 
@@ -95,6 +149,7 @@ def to_lists(array: Any, rank: int = 1) -> list[Any]:
         return array if isinstance(array, list) else array.tolist()
     if isinstance(array, dict) and any(map(is_constructor, array)):
         return _variants(array)
+    rank = max(rank, rank_of(array))
     columns = array.values() if isinstance(array, dict) else array
     rows = []
     for cells in zip(*(to_lists(column, rank) for column in columns), strict=True):
@@ -122,33 +177,12 @@ def _variants(columns: dict[str, Any]) -> list[Any]:
     return list(pick(to_lists(columns[TAG]), {k: to_lists(columns[k], rank) for k in filled}))
 
 
-def _checked_copy(offsets: ArrayLike | DeviceArray) -> NDArray[np.int64]:
-    if isinstance(offsets, DeviceArray):
-        offsets = readable(offsets.buffer).reshape(offsets.shape)
-    given = np.asarray(offsets)
-    if given.ndim != 1 or not len(given):
-        raise ValueError(f"offsets must be n + 1 integers for n rows, not of shape {given.shape}")
-    if given.dtype.kind not in "iu":
-        raise TypeError(f"offsets must be integers, not {given.dtype}")
-    own = given.astype(np.int64)
-    if own[0] < 0 or (own[1:] < own[:-1]).any():
-        if own.min() < 0:
-            raise ValueError(f"offsets[{own.argmin()}] is {given[own.argmin()]}, out of range")
-        at = int((own[1:] < own[:-1]).argmax()) + 1
-        raise ValueError(
-            f"offsets must not decrease, but offsets[{at}] is {own[at]} after {own[at - 1]}"
-        )
-    return own
+def _adopted(value: Any, name: str) -> Any:
+    if isinstance(value, np.ndarray | list | Ragged):
+        return value
+    from dpc.runtime.foreign import adopt_all
 
-
-def _intern(offsets: NDArray[np.int64]) -> NDArray[np.int64]:
-    key = len(offsets), offsets[:: -(len(offsets) // 64 + 1)].tobytes()
-    known = _interned.get(key)
-    if known is not None and np.array_equal(known, offsets):
-        return known
-    offsets.setflags(write=False)
-    _interned[key] = offsets
-    return offsets
+    return adopt_all(value, name)
 
 
 def _slice(column: Any, start: int, end: int) -> Any:
@@ -160,12 +194,15 @@ def _slice(column: Any, start: int, end: int) -> Any:
         raise ValueError(f"the offsets end at {end}, but there are only {len(column)} values")
     if (start, end) == (0, len(column)):
         return column
-    part = column.offsets if isinstance(column, Ragged) else column
-    if isinstance(part, DeviceArray):
-        raise ValueError("the offsets must cover all of the values when those are on a device")
     if isinstance(column, Ragged):
-        return Ragged(part[start : end + 1], column.values)
-    return part[start:end]
+        return Ragged(_part(column.offsets, start, end + 1), column.values)
+    return _part(column, start, end)
+
+
+def _part(array: Any, start: int, end: int) -> Any:
+    if isinstance(array, DeviceArray):
+        return DeviceArray.holding(array.peek()[start:end], array.prim, array.buffer.backend)
+    return array[start:end]
 
 
 def _column(elements: list[Any]) -> Any:

@@ -9,7 +9,7 @@ from dpc.lang.packed import Packed, Rows
 from dpc.lang.prims import Half, Prim, Primitive
 from dpc.runtime import variants
 from dpc.runtime.layout import Layout
-from dpc.runtime.ragged import Ragged
+from dpc.runtime.ragged import Ragged, with_rank
 
 
 class Publisher:
@@ -40,8 +40,9 @@ def from_leaves(leaves: Sequence[Any], layout: Layout, publisher: Publisher) -> 
             fields[name] = from_leaves(leaves[start : start + column.width], column, publisher)
             start += column.width
         if layout.is_sum:
-            return variants.from_fields(fields, layout)
-        return tuple(fields.values()) if layout.is_tuple else fields
+            value = variants.from_fields(fields, layout)
+            return with_rank(value, layout.rank) if layout.rank else value
+        return with_rank(tuple(fields.values()) if layout.is_tuple else fields, layout.rank)
     if layout.rank and layout.stored_as:
         return publisher.array(first.data, first.dims, layout.stored_as)
     if layout.base is Half.F16:

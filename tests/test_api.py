@@ -72,6 +72,17 @@ def test_changing_a_result_does_not_change_the_next(module):
     assert module.digits().tolist() == [1, 2, 3]
 
 
+def test_results_outlive_later_calls_and_their_module(backend):
+    count = 2**18 if backend == "cpu" else 4  # Enough to come from the pool.
+    source = "entry main (xs: []f32) = map (+ 1) xs"
+    main = dpc.compile(source, backend=backend).main
+    view = main(np.zeros(count))[1:]
+    main(np.ones(count))
+    del main
+    dpc.compile(source, backend=backend).main(np.ones(count))
+    assert (view == 1).all()
+
+
 def test_updates_leave_arguments_alone(module):
     xs = np.ones(3, np.float32)
     assert module.zero_first(xs).tolist() == [0, 1, 1]
@@ -142,10 +153,11 @@ def test_shared_offsets_upload_once(module, device, monkeypatch):
     assert sum(array is first.offsets for array in uploads) == 1
 
 
-def test_device_values_are_neither_cast_nor_moved(module, device):
-    resident = dpc.to_device(np.ones(2), device)
-    with pytest.raises(TypeError, match=r"argument xs: expected \[\]f32, got an array of float64"):
-        module.same(resident)
+def test_device_values_are_cast_but_not_moved(module, device):
+    result = module.zero_first(dpc.to_device(np.ones(2), device))
+    assert (result.dtype, result.tolist()) == (np.float32, [0, 1])
+    with pytest.raises(TypeError, match=r"argument rows: .*i32, got an array of float64"):
+        module.same_rows(dpc.to_device(np.ones((2, 2)), device))
     with pytest.raises(ValueError, match=f"argument xs: it is on {device}"):
         dpc.compile(SOURCE, backend="interp").same(dpc.to_device(np.ones(2, np.float32), device))
 
@@ -201,7 +213,7 @@ def test_the_cell_magic(tmp_path, capsys):
 
     config = Config({"HistoryManager": {"enabled": False}})
     shell = InteractiveShell(ipython_dir=str(tmp_path), config=config, user_module=ModuleType("m"))
-    shell.run_line_magic("load_ext", "dpc.tools.ipython")
+    shell.run_line_magic("load_ext", "dpc")
     shell.run_cell("%%dpc --backend interp\nentry twice (x: i32) = 2 * x")
     shell.run_cell("%%dpc tools --backend interp\nentry half (x: i32) = x / 2")
     assert shell.ev("twice(4), tools.half(4)") == (8, 2)

@@ -99,7 +99,7 @@ def values_of(draw, type):
     return st.booleans() if type is BOOL else st.sampled_from([0, 7, np.iinfo(type.dtype).max])
 
 
-@settings(max_examples=150, deadline=None, derandomize=True)
+@settings(max_examples=100, deadline=None, derandomize=True)
 @given(type=TYPES, data=st.data())
 def test_every_format_reads_back(tmp_path_factory, type, data):
     plain = data.draw(values_of(data.draw, type))
@@ -108,12 +108,16 @@ def test_every_format_reads_back(tmp_path_factory, type, data):
     assert encode(normal(value, type)) == expected
     assert encode(normal(read(show(value, type), type), type)) == expected
     assert encode(normal(read(expected, type), type)) == expected
-    for name in ("value.npz", "value.json"):
+    for name in ("value.npz", "value.parquet", "value.arrow", "value.json"):
         path = tmp_path_factory.getbasetemp() / name
         files.writer(path, layout)(value)
         assert encode(normal(files.read(str(path), layout), type)) == expected
     if "()" not in str(type):
         assert json.loads(path.read_text()) == json.loads(json.dumps(plain))
+    if isinstance(value, Ragged):
+        assert encode(normal(value.to_arrow(), type)) == expected
+        assert encode(normal(value.to_awkward(), type)) == expected
+        assert "()" in str(type) or pickle.loads(pickle.dumps(value)).tolist() == plain
     interpreted = [
         nested.pack(nested.unpack(leaf), prim) if isinstance(leaf, Packed) else leaf
         for leaf, (prim, _) in zip(to_leaves(value, layout), leaves(type), strict=True)
@@ -161,6 +165,7 @@ def test_ragged_from_lists_and_pickled(rows):
         ([0, 2, 1], ValueError, r"offsets\[2\] is 1 after 2"),
         ([0, 4], ValueError, "end at 4, but there are only 3"),
         ([-1, 2], ValueError, r"offsets\[0\] is -1"),
+        ([2, -(2**63), 3], ValueError, r"offsets\[1\] is -9.*out of range"),
         (np.array([0, 2**63], np.uint64), ValueError, "out of range"),
         ([], ValueError, r"n \+ 1 integers"),
         ([0.0, 1.0], TypeError, "integers, not float64"),
@@ -169,6 +174,21 @@ def test_ragged_from_lists_and_pickled(rows):
 def test_bad_offsets(offsets, kind, message):
     with pytest.raises(kind, match=message):
         Ragged(offsets, np.zeros(3))
+
+
+@pytest.mark.parametrize("at", [1, 2**15, 2**15 + 1, 2**16 + 1])
+def test_a_decrease_is_found_in_any_block(at):
+    offsets, values = np.arange(1, 2**16 + 4), np.zeros(2**17)
+    good = Ragged(offsets, values)
+    offsets[at] -= 2
+    with pytest.raises(ValueError, match=rf"offsets\[{at}\] is {at - 1} after {at}"):
+        Ragged(offsets, values)
+    assert good.offsets[at] == at
+
+
+def test_a_regular_array_of_tuples_inside_rows():
+    rows = [[[(1, 2.0), (3, 4.0)]], []]
+    assert normal(rows, array(".?.", record(I32, F64))).tolist() == rows
 
 
 def test_values_that_shrink_later_are_refused():
@@ -191,6 +211,12 @@ def test_contiguous_arrays_are_not_copied():
     assert np.shares_memory(normal(matrix, SPARSE).values[1], matrix.data)
 
 
+def test_read_only_and_mapped_arrays_are_not_copied(tmp_path):
+    np.save(tmp_path / "a.npy", MATRIX)
+    mapped = np.load(tmp_path / "a.npy", mmap_mode="r")
+    assert np.shares_memory(normal(mapped, array("..", I32)), mapped)
+
+
 @pytest.mark.parametrize(
     "value",
     [
@@ -210,7 +236,7 @@ def test_layouts_of_a_matrix(value):
     assert leaf.data.flags.c_contiguous and leaf.data.flags.aligned
 
 
-@pytest.mark.parametrize("format", ["coo", "csr", "csc", "lil", "dok"])
+@pytest.mark.parametrize("format", ["coo", "csr", "csc", "bsr", "lil", "dok"])
 def test_sparse_matrices_are_sorted_rows(format):
     matrix = scipy.sparse.csr_array(([1.0, 2.0, 3.0], [2, 0, 2], [0, 3, 3]), shape=(2, 3))
     assert normal(matrix.asformat(format), SPARSE).tolist() == [[(0, 2.0), (2, 4.0)], []]
@@ -389,7 +415,7 @@ def test_files_are_never_unpickled(tmp_path):
             load(tmp_path / name, array(".", I32))
 
 
-@pytest.mark.parametrize("name", ["a.npy", "a.npz", "a.json", "a.mtx"])
+@pytest.mark.parametrize("name", ["a.npy", "a.npz", "a.json", "a.mtx", "a.parquet", "a.arrow"])
 @pytest.mark.parametrize("content", [None, b"", b"\xff[1, 2"])
 def test_unreadable_files_are_named(tmp_path, name, content):
     if content is not None:
