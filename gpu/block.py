@@ -4,12 +4,12 @@ A scan is segmented if it is given *heads*: flags on the values that start a row
 then never given values of two rows.
 """
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from functools import reduce
 
 from dpc.flatten.segmented import has_checks
-from dpc.gpu.builder import Builder, Cells, Val
+from dpc.gpu.builder import Builder, Cell, Cells, Val
 from dpc.gpu.kernel import Coordinate, Memory
 from dpc.gpu.operation import Operation
 from dpc.gpu.warp import Combiner, combiner, from_lane, from_lane_before, warp_scan
@@ -21,6 +21,33 @@ Head = Val | None
 # Runs in the first warp. Takes the total of the block since its last head, and whether it has a
 # head, and gives what comes before the block.
 Carry = Callable[[Values, Head], Values]
+
+
+class Attempts:
+    """For work in phases, with barriers between them, that relies on the checks of earlier ones.
+
+    Once an attempt has failed, the block skips those after the next barrier.
+    """
+
+    def __init__(self, k: Builder, may_fail: bool) -> None:
+        self._k = k
+        self._failed = k.shared("failed", Prim.I32, 1) if may_fail else None
+        if self._failed:
+            k.poke(self._failed, k.const(0), 0)
+            k.barrier()
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        k = self._k
+        if not self._failed:
+            yield
+            return
+        passed = Cell(k.const(False, Prim.BOOL))
+        with k.when(k.peek(self._failed, k.const(0)).equals(0)), k.attempt():
+            yield
+            passed.set(True)
+        with k.when(~passed.get()):
+            k.poke(self._failed, k.const(0), 1)
 
 
 def safe_combiner(
@@ -133,7 +160,7 @@ def tile_scan(
     monoid: Combiner,
     items: Sequence[Values],
     heads: Sequence[Val] | None,
-    carry: Carry,
+    carry: Carry | None = None,
 ) -> list[Values]:
     """Gives each thread the scan's value before its items, and then at each of them."""
     steps = [(values, heads[item] if heads else None) for item, values in enumerate(items)]

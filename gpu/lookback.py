@@ -13,7 +13,6 @@ are morally strong, so a load sees the whole of one store. A tile writes each st
 so words that agree on the state belong to one total. Nothing else passes between blocks.
 """
 
-from collections.abc import Iterator
 from functools import reduce
 
 from dpc.gpu.block import Head, Values, highest_lane
@@ -21,10 +20,10 @@ from dpc.gpu.builder import Builder, Cell, Cells, Val
 from dpc.gpu.kernel import Coordinate, Pause
 from dpc.gpu.plan import Array, Device
 from dpc.gpu.warp import Combiner, warp_reduce
+from dpc.gpu.words import from_words, to_words, word_count
 from dpc.lang.prims import Op, Prim
 
 _ABSENT, _PARTIAL, _COMPLETE = range(3)
-_UNSIGNED = {1: Prim.U8, 2: Prim.U16, 4: Prim.U32, 8: Prim.U64}
 
 
 def new_board(device: Device, prims: list[Prim], tiles: int) -> Array:
@@ -33,7 +32,7 @@ def new_board(device: Device, prims: list[Prim], tiles: int) -> Array:
 
 
 def _words(prims: list[Prim]) -> int:
-    return sum(1 + (prim.size == 8) for prim in prims)
+    return sum(map(word_count, prims))
 
 
 class LookBack:
@@ -82,7 +81,8 @@ class LookBack:
             agree = ((word >> 32).equals(seen) for word in words[1:])
             with k.when(reduce(Val.__and__, agree, seen.differs(_ABSENT))):
                 state.set(seen)
-                total.set(self._joined(iter(words)))
+                pieces = (word.cast(Prim.U32) for word in words)
+                total.set([from_words(pieces, prim) for prim in self._prims])
             with k.otherwise():
                 k.emit(Pause())
         nearest = highest_lane(k, k.ballot(state.get().equals(_COMPLETE)))
@@ -94,24 +94,5 @@ class LookBack:
 
     def _publish(self, total: Values, state: Val) -> None:
         first = self._first_word(self.tile)
-        for at, piece in enumerate(_pieces(total)):
-            self._k.poke(self._board, first + at, state << 32 | piece)
-
-    def _joined(self, words: Iterator[Val]) -> list[Val]:
-        values = []
-        for prim in self._prims:
-            bits = next(words) & 0xFFFF_FFFF
-            if prim.size == 8:
-                bits |= next(words) << 32
-            bits = bits.cast(_UNSIGNED[prim.size])
-            values.append(bits.bitcast(prim) if prim.is_float else bits.cast(prim))
-        return values
-
-
-def _pieces(values: Values) -> Iterator[Val]:
-    for value in values:
-        unsigned = _UNSIGNED[value.prim.size]
-        bits = value.bitcast(unsigned) if value.prim.is_float else value.cast(unsigned)
-        yield bits.cast(Prim.U64) & 0xFFFF_FFFF
-        if value.prim.size == 8:
-            yield bits >> 32
+        for at, piece in enumerate(piece for value in total for piece in to_words(value)):
+            self._k.poke(self._board, first + at, state << 32 | piece.cast(Prim.U64))

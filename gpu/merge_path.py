@@ -11,8 +11,9 @@ So a giant row spreads over many tiles, and so does a long run of empty rows.
 from collections.abc import Callable
 from functools import cache, partial
 
-from dpc.gpu.builder import Builder, Cell, Val
+from dpc.gpu.builder import Builder, Cell, Cells, Val
 from dpc.gpu.kernel import Coordinate, Kernel
+from dpc.gpu.operation import Operation
 from dpc.gpu.plan import LANES, Argument, Array, Device, Routine, ceiling
 from dpc.gpu.shape import Shape
 from dpc.lang.prims import Prim
@@ -41,6 +42,23 @@ def find_boundaries(
         blocks = ceiling(tiles + 1, _THREADS)
         search(shape).launch(device, blocks, offsets, rows, total, tiles, boundaries)
     return tiles, boundaries
+
+
+class Boundaries:
+    """Declares what `find_boundaries` found as the next parameter."""
+
+    def __init__(self, operation: Operation, tiles: Val) -> None:
+        self._operation, self._tiles = operation, tiles
+        self._memory = operation.k.memory_param("boundaries", Prim.I64, writable=False)
+
+    def at(self, number: Val) -> list[Val]:
+        k, operation = self._operation.k, self._operation
+        boundary = Cells([k.const(0), k.const(0)])
+        with k.when(self._tiles > 1):
+            boundary.set(k.load_block(self._memory, number * 2, 2))
+        with k.otherwise():
+            boundary.set([number * operation.row_count, number * operation.total])
+        return boundary.get()
 
 
 @cache

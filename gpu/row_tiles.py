@@ -8,6 +8,7 @@ from dpc.flatten.segmented import SegOp, SegRed, SegScan, has_checks
 from dpc.gpu.block import Values, highest_lane
 from dpc.gpu.builder import Cell, Cells, Val
 from dpc.gpu.kernel import Coordinate, Route
+from dpc.gpu.merge_path import Boundaries
 from dpc.gpu.row_use import row_variables
 from dpc.gpu.shape import Shape
 from dpc.gpu.tiles import Slot, Tile, Tiles
@@ -163,13 +164,7 @@ class RaggedTiles(StagedTiles):
 
     def __init__(self, name: str, op: SegOp, shape: Shape) -> None:
         super().__init__(name, op, shape)
-        self._boundaries = self.k.memory_param("boundaries", Prim.I64, writable=False)
+        self._boundaries = Boundaries(self.operation, self.count)
 
     def _boundary(self, number: Val) -> Values:
-        k = self.k
-        boundary = Cells([k.const(0), k.const(0)])
-        with k.when(self.count > 1):
-            boundary.set(k.load_block(self._boundaries, number * 2, 2))
-        with k.otherwise():
-            boundary.set([number * self.operation.row_count, number * self.operation.total])
-        return boundary.get()
+        return self._boundaries.at(number)

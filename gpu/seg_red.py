@@ -6,6 +6,7 @@ did not finish, and a second launch, of one block, puts those in front. Blocks o
 read each other's results.
 """
 
+from collections.abc import Callable
 from functools import partial, reduce
 
 from dpc.flatten.segmented import SegRed
@@ -24,33 +25,33 @@ from dpc.lang.prims import Prim
 class Reduce(Schedule):
     def __init__(self, tiling: Tiling, action: SegRed) -> None:
         super().__init__(tiling)
-        self._leftovers = _leftover_prims(action)
+        self._leftovers = leftover_prims(action)
         kernels = _reduce_kernel, _fix_up_kernel
         self.routines = [Routine(partial(kernel, tiling, action)) for kernel in kernels]
 
     def launch(self, device: Device, cut: Cut) -> None:
-        main, fix_up = self.routines
+        main, second = self.routines
         blocks, length = cut.runs(BLOCKS_PER_MULTIPROCESSOR * device.multiprocessors)
         leftovers = [device.allocate(prim, blocks) for prim in self._leftovers]
         main.launch(device, blocks, *cut.args, *leftovers, length)
         if blocks > 1:
             args = cut.args[: len(self.tiling.op.parameters)]
-            fix_up.launch(device, 1, *args, *leftovers, blocks)
+            second.launch(device, 1, *args, *leftovers, blocks)
 
 
-def _leftover_prims(action: SegRed) -> list[Prim]:
+def leftover_prims(action: SegRed) -> list[Prim]:
     """A block leaves the number of its unfinished row, and its total in that row."""
     return [Prim.I64, *(value.prim for value in action.values)]
 
 
-def _leftover_params(k: Builder, action: SegRed, writable: bool) -> list[Memory]:
-    return [k.memory_param("leftovers", prim, writable) for prim in _leftover_prims(action)]
+def leftover_params(k: Builder, action: SegRed, writable: bool) -> list[Memory]:
+    return [k.memory_param("leftovers", prim, writable) for prim in leftover_prims(action)]
 
 
 def _reduce_kernel(tiling: Tiling, action: SegRed) -> Kernel:
     tiles = tiling.start_kernel("seg_red")
     k = tiles.k
-    leftovers = _leftover_params(k, action, writable=True)
+    leftovers = leftover_params(k, action, writable=True)
     monoid = safe_combiner(k, tiles.operation, action.monoid)
     row, total = (_reduce_rows if tiling.segmented else _reduce_all)(tiles, monoid)
     with k.when(tiles.thread.equals(0)):
@@ -99,8 +100,16 @@ def _reduce_all(tiles: Tiles, monoid: Combiner) -> tuple[Val, Values]:
 
 def _fix_up_kernel(tiling: Tiling, action: SegRed) -> Kernel:
     k = Builder("seg_red_fix_up", tiling.shape.threads, LANES)
-    operation = Operation(k, tiling.op)
-    rows, *totals = _leftover_params(k, action, writable=False)
+    fix_up(Operation(k, tiling.op), action)
+    return k.finish()
+
+
+def fix_up(
+    operation: Operation, action: SegRed, wanted: Callable[[Val], Val] | None = None
+) -> None:
+    """The next parameters are the leftovers and their number. Rows not `wanted` are left alone."""
+    k = operation.k
+    rows, *totals = leftover_params(k, action, writable=False)
     last = k.scalar_param(Prim.I64) - 1
     monoid = safe_combiner(k, operation, action.monoid)
     running = RunningTotal(monoid)
@@ -110,7 +119,7 @@ def _fix_up_kernel(tiling: Tiling, action: SegRed) -> Kernel:
         head = row.differs(k.load(rows, (block - 1).max(0)))
         total = (block < last).choose_all(k.load_all(totals, block), monoid.neutral)
         _, scanned = tile_scan(k, monoid, [total], [head], running)
-        with k.when(row.differs(k.load(rows, (block + 1).min(last)))):
+        finishes = row.differs(k.load(rows, (block + 1).min(last)))
+        with k.when(finishes & wanted(row) if wanted else finishes):
             rest = k.load_all(operation.outputs, row)
             k.store_all(operation.outputs, row, monoid.combine(scanned, rest))
-    return k.finish()

@@ -39,7 +39,7 @@ def _scan_kernel(tiling: Tiling, action: SegScan) -> Kernel:
     tile = tiles.tile(look_back.tile)
     items = tiles.evaluate(tile, monoid.neutral)
     scanned = tile_scan(k, monoid, items.values, items.heads, look_back)
-    tiles.store(tile, operation.outputs, scanned[:-1] if action.exclusive else scanned[1:])
+    tile.store(operation.outputs, scanned[:-1] if action.exclusive else scanned[1:])
     if action.exclusive:
         with k.when(tiles.is_last(tile)):
             k.store_all(operation.outputs, operation.total, scanned[-1])

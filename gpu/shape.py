@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from dpc.flatten.segmented import SegFilter, SegHist, SegOp, SegRed, SegScan, has_loops
+from dpc.flatten.segmented import RowChain, SegFilter, SegHist, SegOp, SegRed, SegScan, has_loops
 from dpc.gpu.kernel import BLOCK_ACCESS_BYTES
 from dpc.gpu.plan import LANES
 from dpc.gpu.row_use import RowUse, is_segmented, row_use, row_variables
@@ -18,7 +18,7 @@ _THREADS = 256
 _ITEMS = 8  # Enough to spread the cost of a block's scan. Bytes take 16, for a whole access.
 _REGISTER_BYTES = 96  # For the results of a thread's items.
 _TILE_BYTES = 32 * 1024  # Of shared memory.
-_UNROLLED_STATEMENTS = 320
+UNROLLED_STATEMENTS = 320
 _LIBRARY_CALL_STATEMENTS = 16
 
 
@@ -36,21 +36,33 @@ class Shape:
 
 def widest_shape(op: SegOp) -> Shape:
     unrolled = op.per_element + (op.per_row if row_use(op) is RowUse.DIVIDED else ())
-    if isinstance(op.action, SegRed | SegScan | SegHist):
-        unrolled += op.action.monoid.operator.body.stmts
+    unrolled += operator_code(op)
     most_elements = _TILE_BYTES // max(1, shared_bytes_per_element(op))
     if most_elements < LANES:
         raise CompileError("each element here needs more than 1 KB of a GPU's memory", op.span)
-    threads = _largest(_THREADS, most_elements)
+    threads = largest(_THREADS, most_elements)
     narrowest = min((var.prim.size for var in op.parameters if var.type.rank), default=8)
-    items = _largest(
+    items = largest(
         max(_ITEMS, BLOCK_ACCESS_BYTES // narrowest),
         most_elements // threads,
         _REGISTER_BYTES // max(1, sum(atom.prim.size for atom in op.element_results)),
         # A loop is work enough for one thread, and gains nothing from being unrolled.
-        1 if has_loops(unrolled) else _UNROLLED_STATEMENTS // max(1, _size(unrolled)),
+        1 if has_loops(unrolled) else UNROLLED_STATEMENTS // max(1, code_size(unrolled)),
     )
     return Shape(threads, items)
+
+
+def chain_shape(chain: RowChain) -> Shape:
+    """All the operations are in one kernel, and a thread holds what they save for its items."""
+    passes = [op for op in chain.ops if op.space.rows]
+    held = sum(save.value.prim.size for op in passes for save in op.saves)
+    narrowest = min(widest_shape(op).items for op in passes)
+    return Shape(_THREADS, largest(narrowest, _REGISTER_BYTES // max(1, held)))
+
+
+def operator_code(op: SegOp) -> tuple[core.Stmt, ...]:
+    combines = isinstance(op.action, SegRed | SegScan | SegHist) and op.action
+    return combines.monoid.operator.body.stmts if combines else ()
 
 
 def shared_bytes_per_element(op: SegOp) -> int:
@@ -63,12 +75,12 @@ def shared_bytes_per_element(op: SegOp) -> int:
     return size + 2 * (isinstance(action, SegFilter) and is_segmented(op))
 
 
-def _largest(*limits: int) -> int:
+def largest(*limits: int) -> int:
     """The largest power of two within all limits, or 1."""
     return 1 << max(1, min(limits)).bit_length() - 1
 
 
-def _size(stmts: Sequence[core.Stmt]) -> int:
+def code_size(stmts: Sequence[core.Stmt]) -> int:
     exps = [stmt.exp for stmt in walk(stmts)]
     calls = sum(isinstance(exp, core.Apply) and exp.op in LIBRARY_CALLS for exp in exps)
     return len(exps) + calls * _LIBRARY_CALL_STATEMENTS

@@ -31,6 +31,13 @@ class Tile:
     position: Val  # Of this thread's first item.
     count: Val  # An i32: this thread has the items below it, which may be all or none.
 
+    def store(self, memories: Sequence[Memory], items: Sequence[Values]) -> None:
+        """Writes the values of this thread's items at their positions."""
+        k = self.count.builder
+        for item, values in enumerate(items if memories else ()):
+            with k.when(self.count > item):
+                k.store_all(memories, self.position + item, values)
+
 
 @dataclass(frozen=True, slots=True)
 class Items:
@@ -42,6 +49,12 @@ class Items:
     @property
     def values(self) -> list[Values]:
         return [element.values for element in self.elements]
+
+
+def run_of_tiles(count: Val) -> tuple[Val, Val]:
+    length = count.builder.scalar_param(Prim.I64)
+    first = count.builder.locate(Coordinate.BLOCK, Prim.I64) * length
+    return first, (first + length).min(count)
 
 
 class Tiles(ABC):
@@ -72,23 +85,18 @@ class Tiles(ABC):
 
     def run(self) -> tuple[Val, Val]:
         """The range of tiles that this block walks. The length of a run is the next parameter."""
-        length = self.k.scalar_param(Prim.I64)
-        first = self.k.locate(Coordinate.BLOCK, Prim.I64) * length
-        return first, (first + length).min(self.count)
+        return run_of_tiles(self.count)
 
     def evaluate(self, tile: Tile, padding: Values | None = None) -> Items:
         """Runs the scalar code for a tile, and writes the saves. All threads must take part."""
         slots = [Slot(self.k, self.op, padding) for _ in range(self.shape.items)]
         heads = self._evaluate(tile, slots)
         elements = [slot.get() for slot in slots]
-        self.store(tile, self.operation.saves, [element.saved for element in elements])
+        tile.store(self.operation.saves, [element.saved for element in elements])
         return Items(elements, heads)
 
     def store(self, tile: Tile, memories: Sequence[Memory], items: Sequence[Values]) -> None:
-        """Writes the values of this thread's items at their positions."""
-        for item, values in enumerate(items if memories else ()):
-            with self.k.when(tile.count > item):
-                self.k.store_all(memories, tile.position + item, values)
+        tile.store(memories, items)
 
     @contextmanager
     def each_row(self, first: Val, end: Val) -> Iterator[Val]:

@@ -6,7 +6,7 @@ and copies to the device are queued, and the failure record is read only when th
 
 import atexit
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -53,6 +53,7 @@ class CudaBackend(Backend):
         self._unchecked: list[tuple[Failure, ...]] = []
         with self.active():
             self._record = self.zeros(Prim.I64, FAILURE_WORDS)
+            self._seen = driver.pagelocked_empty(FAILURE_WORDS, np.int64)
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -97,8 +98,9 @@ class CudaBackend(Backend):
         return value
 
     def _fetch(self, address: int, prim: Prim, count: int) -> NDArray[Any]:
-        self._raise_failure()
-        return _to_host(address, prim, count)
+        array = np.empty(count, prim.dtype)
+        self._wait(partial(driver.memcpy_dtoh, array, address) if count else None)
+        return array
 
     def copy(self, buffer: Buffer) -> Buffer:
         result = self.allocate(buffer.prim, buffer.count)
@@ -109,15 +111,16 @@ class CudaBackend(Backend):
         return partial(plan_for(op).launch, self)
 
     def synchronize(self) -> None:
-        self._context.synchronize()
-        self._raise_failure()
+        self._wait()
 
-    def _raise_failure(self) -> None:
-        if not self._unchecked:
-            return
-        launch, site, *values = _to_host(self._record.address, Prim.I64, FAILURE_WORDS).tolist()
+    def _wait(self, blocking_copy: Callable[[], None] | None = None) -> None:
+        """A copy into page-locked memory is queued, so the record costs no wait of its own."""
+        if self._unchecked:
+            driver.memcpy_dtoh_async(self._seen, self._record.address)
+        (blocking_copy or self._context.synchronize)()
         unchecked, self._unchecked = self._unchecked, []
-        if launch:
+        if unchecked and self._seen[0]:
+            launch, site, *values = self._seen.tolist()
             driver.memset_d8_async(self._record.address, 0, Prim.I64.size)
             raise unchecked[launch - 1][site].error(values)
 
@@ -147,10 +150,3 @@ class CudaBackend(Backend):
             function = driver.module_from_buffer(ptx.encode()).get_function(kernel.name)
             self._functions[ptx] = function.prepare([*own, *"q" * len(measured(kernel)), "P", "q"])
         return self._functions[ptx]
-
-
-def _to_host(address: int, prim: Prim, count: int) -> NDArray[Any]:
-    array = np.empty(count, prim.dtype)
-    if count:
-        driver.memcpy_dtoh(array, address)
-    return array

@@ -1,6 +1,6 @@
 """Each GPU schedule against NumPy, on lengths either side of a warp, a block and a tile."""
 
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 import pytest
@@ -282,8 +282,9 @@ def test_histogram(device, rng, columns):
         return [code.apply(op, *operands[at :: len(columns)]) for at, (op, _) in enumerate(columns)]
 
     o.finish(SegHist(*parts, bins, monoid([Const(0, prim) for _, prim in columns], combine, True)))
-    for count, total in (0, 9), (3, 0), (1, 300), (7, 33), (61, 4097), (1500, 9000), (40_000, 4097):
-        data = rng.integers(-1, count, total)
+    sizes = (0, 9), (3, 0), (1, 300), (7, 33), (61, 4097), (1500, 9000), (40_000, 4097)
+    for (count, total), hot in [*product(sizes, [0]), *product(sizes[-2:], [0.3, 1])]:
+        data = np.where(rng.random(total) < hot, count // 2, rng.integers(-1, count, total))
         given = {keys: data, bins: count} | {output: np.full(count, 5) for output in parts[0]}
         for found, (op, prim) in zip(o.run(device, [total], given), columns, strict=True):
             expected, values = np.full(count, 5, prim.dtype), np.arange(total) & 63
