@@ -1,20 +1,23 @@
 """Sorts short rows in shared memory, with one read and one write of each element.
 
 A block takes whole rows: a number of regular ones, or the ragged ones that finish in a merge-path
-tile. The keys stay where they were loaded, and a permutation is sorted. Each element first counts
-those that precede it in its *run*, which for most rows is the whole row. Runs are then merged in
-pairs, for as many rounds as the row needs. Threads share out elements and never rows, so the
-lengths of a tile's rows may differ freely. Blocks do not meet.
+tile. The keys stay where they were loaded, and a permutation is sorted. Each row is cut into *runs*
+of 8 places, and threads share out the runs, so the lengths of a tile's rows may differ freely. A
+thread first sorts its run in registers. Then, in each round that the row needs, it fills the run's
+places with their part of a merge. Blocks do not meet.
 """
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
+from itertools import combinations
+from typing import NamedTuple
 
 from dpc.gpu import merge_path
 from dpc.gpu.block import highest_lane
 from dpc.gpu.builder import Builder, Cell, Cells, Val
-from dpc.gpu.kernel import Coordinate, Kernel, Memory
+from dpc.gpu.kernel import Coordinate, Kernel
+from dpc.gpu.merge_path import _last
 from dpc.gpu.plan import LANES, Argument, Device, Routine, ceiling
 from dpc.gpu.shape import Shape
 from dpc.gpu.sort_keys import ordered_bits
@@ -24,9 +27,11 @@ from dpc.lang.prims import Op, Prim
 
 LONGEST = 2048
 _TILE = Shape(256, 4)
-# The first row that finishes in a tile may have begun before it. With 8-byte keys, this is 36 KB.
+# The first row that finishes in a tile may have begun before it. With 8-byte keys, all takes 41 KB.
 _CAPACITY = LONGEST + _TILE.size
-_RUN = 32
+_RUN = 8
+_MOST_RUNS = LONGEST // _RUN + _TILE.size
+_PLACE_BITS = _CAPACITY.bit_length()  # Two places and the number of a run in its row fit a u32.
 
 
 class ShortSort:
@@ -64,13 +69,15 @@ def _kernel(key: Prim, value: Prim, ragged: bool) -> Kernel:
     start = row_start(first_row)
     size = (row_start(end_row) - start).cast(Prim.I32)
     with k.when(size > 0):
-        tile = _Tile(k, unsigned(key), size)
-        with tile.each_element() as at:
+        thread, runs, tile = k.locate(Coordinate.THREAD), _Runs(k), _Tile(k, unsigned(key))
+        with k.count(thread, size, k.threads) as at:
             k.store(tile.keys, at, ordered_bits(k.load(keys, start + at.cast(Prim.I64))))
-        tile.rows.mark(first_row, end_row, lambda row: (row_start(row) - start).cast(Prim.I32))
-        tile.sort()
-        with tile.each_element() as at:
-            moved = k.load(values, start + tile.source(at).cast(Prim.I64))
+        with k.count(first_row + thread.cast(Prim.I64), end_row, k.threads) as row:
+            runs.add_row(*((row_start(row + side) - start).cast(Prim.I32) for side in (0, 1)))
+        k.barrier()
+        tile.sort(runs)
+        with k.count(thread, size, k.threads) as at:
+            moved = k.load(values, start + tile.element(at).cast(Prim.I64))
             k.store(output, start + at.cast(Prim.I64), moved)
     return k.finish()
 
@@ -93,134 +100,129 @@ def _ragged_share(k: Builder, row_count: Val, row_start: Callable[[Val], Val]) -
     return [(row_start(second) - row_start(first) > LONGEST).choose(second, first), end]
 
 
-class _RowBounds:
-    """Tells each element of a tile where its row starts and ends.
+class _Run(NamedTuple):
+    row_start: Val
+    row_end: Val
+    start: Val
 
-    A *group* of 32 elements has a mask of its heads, the start of its first row, the end of its
-    last, and the length of its longest if that is over a run.
+    def half(self, rounds_done: Val | int) -> Val:
+        """Where the permutation is. Each round swaps its halves, and the last ends in the first."""
+        runs_after_first = (self.row_end - self.row_start - 1).cast(Prim.U32) // _RUN
+        rounds = highest_lane(self.start.builder, runs_after_first) + 1
+        return ((rounds - rounds_done) & 1) * _CAPACITY
+
+
+class _Runs:
+    """A list of a tile's runs. Those to merge are apart from the rest, so that they fill warps.
+
+    They are at the front of the array, and the runs that are a whole row are at its back.
     """
 
-    def __init__(self, k: Builder, size: Val) -> None:
-        self._k, self._size = k, size
-        groups = _CAPACITY // LANES
-        self._heads = k.shared("heads", Prim.U32, groups)
-        self._starts, self._ends = (k.shared(n, Prim.I32, groups) for n in ("starts", "ends"))
-        self._longest = k.shared("longest", Prim.I32, groups + 1)  # Then that of the whole tile.
-
-    def mark(self, first_row: Val, end_row: Val, row_start: Callable[[Val], Val]) -> None:
-        k, thread, groups = self._k, self._k.locate(Coordinate.THREAD), _CAPACITY // LANES
-        with k.when(thread < groups):
-            k.store(self._heads, thread, 0)
-        with k.when(thread <= groups):
+    def __init__(self, k: Builder) -> None:
+        self._k = k
+        self._entries = k.shared("runs", Prim.U32, _MOST_RUNS)
+        self._counts, self._longest = (k.shared(n, Prim.I32, 2) for n in ("counts", "longest"))
+        with k.when((thread := k.locate(Coordinate.THREAD)) < 2):
+            k.store(self._counts, thread, 0)
             k.store(self._longest, thread, 0)
         k.barrier()
-        with k.count(first_row + thread.cast(Prim.I64), end_row, k.threads) as row:
-            start, end = row_start(row), row_start(row + 1)
-            with k.when(start < end):
-                self._mark_row(start, end)
-        k.barrier()
 
-    def _mark_row(self, start: Val, end: Val) -> None:
-        k, merges = self._k, end - start > _RUN
-        k.atomic(Op.OR, self._heads, _group(start), _bit(start))
-        with k.when(merges):
-            k.atomic(Op.MAX, self._longest, k.const(_CAPACITY // LANES), end - start)
-        with k.count(_group(start), _group(end - 1) + 1) as group:
-            with k.when(start <= group * LANES):
-                k.store(self._starts, group, start)
-            with k.when(end >= ((group + 1) * LANES).min(self._size)):
-                k.store(self._ends, group, end)
-            with k.when(merges):
-                k.atomic(Op.MAX, self._longest, group, end - start)
+    def add_row(self, start: Val, end: Val) -> None:
+        k, length = self._k, end - start
+        entry = (start | end << _PLACE_BITS).cast(Prim.U32)
+        with k.when(length > _RUN):
+            k.atomic(Op.MAX, self._longest, k.const(0), length)
+            count = (length + (_RUN - 1)) // _RUN
+            first = k.atomic(Op.ADD, self._counts, k.const(0), count)
+            with k.count(0, count) as run:
+                k.store(self._entries, first + run, entry | run.cast(Prim.U32) << 2 * _PLACE_BITS)
+        with k.otherwise(), k.when(length > 0):
+            from_back = k.atomic(Op.ADD, self._counts, k.const(1), 1)
+            k.store(self._entries, ~from_back + _MOST_RUNS, entry)
 
-    def longest(self, near: Val | None = None) -> Val:
-        return self._k.load(self._longest, _CAPACITY // LANES if near is None else _group(near))
+    def longest_row(self) -> Val:
+        """Or 0, if none has more than a run."""
+        return self._k.load(self._longest, 0)
 
-    def around(self, at: Val) -> tuple[Val, Val]:
-        k, group = self._k, _group(at)
-        heads = k.load(self._heads, group)
-        before = heads & (_bit(at) * 2 - 1)
-        after = heads ^ before
-        start = group * LANES + highest_lane(k, before)
-        end = group * LANES + k.compute(Op.CTZ, after).cast(Prim.I32)
-        return (
-            before.differs(0).choose(start, k.load(self._starts, group)),
-            after.differs(0).choose(end, k.load(self._ends, group)),
-        )
-
-
-def _group(at: Val) -> Val:
-    return at >> LANES.bit_length() - 1
-
-
-def _bit(at: Val) -> Val:
-    return at.builder.const(1, Prim.U32) << (at & LANES - 1).cast(Prim.U32)
+    @contextmanager
+    def each(self, only_to_merge: bool) -> Iterator[_Run]:
+        k = self._k
+        front, back = k.load(self._counts, 0), k.load(self._counts, 1)
+        count = front if only_to_merge else front + back
+        with k.count(k.locate(Coordinate.THREAD), count, k.threads) as number:
+            slot = (number < front).choose(number, number + _MOST_RUNS - count)
+            entry, mask = k.load(self._entries, slot), (1 << _PLACE_BITS) - 1
+            start, end, run = ((entry >> at * _PLACE_BITS & mask).cast(Prim.I32) for at in range(3))
+            yield _Run(start, end, start + run * _RUN)
 
 
 class _Tile:
-    """The permutation has two halves. Each round reads one and writes the other."""
-
-    def __init__(self, k: Builder, key: Prim, size: Val) -> None:
-        self._k, self._size = k, size
-        self.keys: Memory = k.shared("keys", key, _CAPACITY)
-        self.rows = _RowBounds(k, size)
+    def __init__(self, k: Builder, key: Prim) -> None:
+        self._k = k
+        self.keys = k.shared("keys", key, _CAPACITY)
         self._order = k.shared("order", Prim.U16, 2 * _CAPACITY)
 
-    @contextmanager
-    def each_element(self) -> Iterator[Val]:
-        with self._k.count(self._k.locate(Coordinate.THREAD), self._size, self._k.threads) as at:
-            yield at
+    def element(self, place: Val) -> Val:
+        return self._k.load(self._order, place).cast(Prim.I32)
 
-    def sort(self) -> None:
+    def sort(self, runs: _Runs) -> None:
         k = self._k
-        with self.each_element() as at:
-            self._place_in_run(at)
+        with runs.each(only_to_merge=False) as run:
+            self._sort_run(run)
         k.barrier()
-        width, half = Cell(k.const(_RUN, Prim.I32)), Cell(k.const(0, Prim.I32))
-        longest = self.rows.longest()
+        rounds, longest = Cell(k.const(0, Prim.I32)), runs.longest_row()
+        width = Cell(k.const(_RUN, Prim.I32))
         with k.repeat(lambda: width.get() < longest):
-            with self.each_element() as at, k.when(self.rows.longest(at) > width.get()):
-                start, end = self.rows.around(at)
-                with k.when(end - start > width.get()):
-                    self._place_in_pair(at, start, end, width.get(), half.get())
+            with (
+                runs.each(only_to_merge=True) as run,
+                k.when(width.get() < run.row_end - run.row_start),
+            ):
+                self._merge(run, width.get(), run.half(rounds.get()))
             k.barrier()
+            rounds.set(rounds.get() + 1)
             width.set(width.get() * 2)
-            half.set(half.get() ^ _CAPACITY)
 
-    def source(self, at: Val) -> Val:
-        """The element that belongs at a place, from the half that its row's last round wrote."""
-        k, half = self._k, Cell(self._k.const(0, Prim.I32))
-        with k.when(self.rows.longest(at) > _RUN):
-            start, end = self.rows.around(at)
-            rounds = highest_lane(k, ((end - start - 1) // _RUN).cast(Prim.U32)) + 1
-            half.set((rounds & 1) * _CAPACITY)
-        return self._element(half.get() + at)
+    def _sort_run(self, run: _Run) -> None:
+        """Compares each pair once. The highest key stands in for those past the end of the row."""
+        k, length, first = self._k, run.row_end - run.start, run.half(0) + run.start
+        keys = [Cell(~k.const(0, self.keys.prim)) for _ in range(_RUN)]
+        for item, key in enumerate(keys):
+            with k.when(length > item):
+                key.set(k.load(self.keys, run.start + item))
+        # A rank is a nibble of one word, so that a swap changes two in one addition.
+        ranks = k.const(sum(item << 4 * item for item in range(_RUN)), Prim.U32)
+        for (a, earlier), (b, later) in combinations(enumerate(key.get() for key in keys), 2):
+            ranks = (later < earlier).choose(ranks - ((1 << 4 * b) - (1 << 4 * a)), ranks)
+        for item in range(_RUN):
+            with k.when(length > item):
+                rank = (ranks >> 4 * item & 15).cast(Prim.I32)
+                k.store(self._order, first + rank, (run.start + item).cast(Prim.U16))
 
-    def _element(self, slot: Val) -> Val:
-        return self._k.load(self._order, slot).cast(Prim.I32)
+    def _merge(self, run: _Run, width: Val, half: Val) -> None:
+        """Fills a run's places from two neighbouring sorted ranges. A tie goes to the left one."""
+        k, done = self._k, (run.start - run.row_start) & (width * 2 - 1)
+        first, row_end = half + run.start - done, half + run.row_end
+        middle, end = (first + width).min(row_end), (first + width * 2).min(row_end)
 
-    def _place_in_run(self, at: Val) -> None:
-        k, (start, end) = self._k, self.rows.around(at)
-        first = start + ((at - start) & -_RUN)
-        key, place = k.load(self.keys, at), Cell(first)
-        with k.count(first, (first + _RUN).min(end)) as other:
-            rival = k.load(self.keys, other)
-            precedes = (rival < key) | rival.equals(key) & (other < at)
-            place.set(place.get() + precedes.cast(Prim.I32))
-        k.store(self._order, place.get(), at.cast(Prim.U16))
+        def entry(place: Val) -> list[Val]:
+            element = self.element(place.min(end - 1))
+            return [place, element, k.load(self.keys, element)]
 
-    def _place_in_pair(self, at: Val, start: Val, end: Val, width: Val, half: Val) -> None:
-        """Moves an element past those of the other run that precede it, found by bisection."""
-        k, run = self._k, (at - start) & ~(width - 1)
-        is_second, other = (run & width).differs(0), start + (run ^ width)
-        element = self._element(half + at)
-        key = k.load(self.keys, element)
-        passed, step = Cell(half + other), Cell(width)
-        limit = half + (other + width).min(end)
-        with k.when(other < end), k.repeat(lambda: step.get() > 0):
-            probe = (passed.get() + step.get()).min(limit)
-            rival = k.load(self.keys, self._element(probe - 1))
-            passed.set(((rival < key) | rival.equals(key) & is_second).choose(probe, passed.get()))
-            step.set(step.get() >> 1)
-        place = at - (run & width) + (passed.get() - half - other)
-        k.store(self._order, (half ^ _CAPACITY) + place, element.cast(Prim.U16))
+        # The two places from which the merge goes on have this sum.
+        both = first + middle + done
+        split = _last(
+            k,
+            first.max(both - end),
+            middle.min(first + done),
+            lambda place: entry(place - 1)[-1] <= entry(both - place)[-1],
+        )
+        left, right = Cells(entry(split)), Cells(entry(both - split))
+        target = (half ^ _CAPACITY) + run.start
+        with k.count(target, target + (run.row_end - run.start).min(_RUN)) as place:
+            a, b = left.get(), right.get()
+            from_left = (b[0] >= end) | (a[0] < middle) & (a[-1] <= b[-1])
+            source, element, _ = from_left.choose_all(a, b)
+            k.store(self._order, place, element.cast(Prim.U16))
+            following = entry(source + 1)
+            left.set(from_left.choose_all(following, a))
+            right.set(from_left.choose_all(b, following))
