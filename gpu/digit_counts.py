@@ -12,10 +12,9 @@ from dpc.lang.prims import Op, Prim
 _LONGEST_RUN = 1 << 18  # So that a block's counts fit in 32 bits.
 
 
-def counting_runs(device: Device, tiles: int) -> tuple[int, int]:
-    """The number of blocks, and the length of their runs."""
-    length = min(_LONGEST_RUN, ceiling(tiles, BLOCKS_PER_MULTIPROCESSOR * device.multiprocessors))
-    return ceiling(tiles, length), length
+def counting_blocks(device: Device, tiles: int) -> int:
+    enough = min(tiles, BLOCKS_PER_MULTIPROCESSOR * device.multiprocessors)
+    return max(enough, ceiling(tiles, _LONGEST_RUN))
 
 
 class SharedCounts:

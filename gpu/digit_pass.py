@@ -29,7 +29,7 @@ from dpc.gpu.shape import Shape
 from dpc.lang.prims import Op, Prim
 
 _NUMBER_BITS = 56
-_TILE_BYTES = 36 * 1024  # Of 48 KB. The histograms of the warps and the digits' places take 10.
+_TILE_BYTES = 34 * 1024  # Of 48 KB. The histograms of warps, shifts and scans take up to 14.
 
 
 def fitted(shape: Shape, element_bytes: int) -> Shape:
@@ -63,13 +63,10 @@ class Board:
     digits: Val
     pass_number: Val
 
-    def place(
-        self, tile: Val, count: Val, is_head: Val, at_head: Callable[[], Val], goes_on: Val
-    ) -> Val:
+    def place(self, tile: Val, count: Val, is_head: Val, at_head: Callable[[], Val]) -> Val:
         """Where the tile's elements with this thread's digit go.
 
-        All threads of a head run `at_head`, which gives that. Only if the row `goes_on` does the
-        tile use its words.
+        All threads of a head run `at_head`, which gives that.
         """
         k, count = self.k, count.cast(Prim.I64)
         digit = k.locate(Coordinate.THREAD, Prim.I64)
@@ -78,7 +75,7 @@ class Board:
         place = Cell(k.const(0))
 
         def publish(state: Val) -> None:
-            with k.when(has_digit & goes_on):
+            with k.when(has_digit):
                 k.poke(self.words, word, state << _NUMBER_BITS | place.get() + count)
 
         with k.when(is_head):
@@ -108,6 +105,7 @@ class OrderedTile:
 
     def __init__(self, k: Builder, ranking: Ranking, items: Sequence[Values]) -> None:
         self._k, self._ranking = k, ranking
+        self.count = ranking.count
         self._values = shared_tuples(k, "ordered", items[0], k.threads * len(items))
         for rank, values in zip(ranking.ranks, items, strict=True):
             with k.when(rank >= 0):

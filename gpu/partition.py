@@ -11,7 +11,7 @@ from functools import cache, partial
 
 from dpc.flatten.segmented import SegOp, SegPartition
 from dpc.gpu.builder import Builder, Cell, Val
-from dpc.gpu.digit_counts import SharedCounts, counting_runs
+from dpc.gpu.digit_counts import SharedCounts, counting_blocks
 from dpc.gpu.digit_pass import Board, OrderedTile, digit_starts, draw_tile, fitted
 from dpc.gpu.kernel import Coordinate, Kernel
 from dpc.gpu.merge_path import _last
@@ -78,7 +78,7 @@ class _FewBins:
             if tiling.op.saves:
                 fewer = [tiling.argument(args, var) for var in self._counting.op.parameters]
                 counted = self._counting.cut(device, fewer)
-            blocks, run = counting_runs(device, counted.tiles)
+            blocks, run = counted.runs(counting_blocks(device, counted.tiles))
             self._count.launch(device, blocks, *counted.args, totals, run)
         self._move.launch(device, cut.tiles, *cut.args, totals, board, (bins - 1).bit_length())
 
@@ -117,8 +117,8 @@ def _move_kernel(tiling: Tiling, action: SegPartition) -> Kernel:
             k.store(offsets, bin + 1, start + total.get())
         return start
 
-    board, goes_on = Board(k, words, bins, k.const(0)), number + 1 < tiles.count
-    place = board.place(number, ranking.count, number.equals(0), write_offsets, goes_on)
+    board = Board(k, words, bins, k.const(0))
+    place = board.place(number, ranking.count, number.equals(0), write_offsets)
     with ordered.each_element(place, lambda digit: digit.cast(Prim.I32)) as (position, values):
         k.store_all(operation.outputs, position, values[1:])
     return k.finish()

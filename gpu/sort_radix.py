@@ -1,18 +1,16 @@
 """A radix sort of all long rows at once, from the lowest digit up.
 
-The positions are cut into equal *windows*, a block for each. A long row is at least as long as a
-window, or is the only row, so it holds the first position of some window, and a window has at most
-two *pieces* of long rows. A first launch finds the row at the start of each window, a second counts
-all digits of those rows, and then each digit takes one pass (`digit_pass.py`). The host never
-learns which rows are long.
+A first launch cuts the long rows into a list of tiles, a second counts all digits of each row, and
+then each digit takes one pass (`digit_pass.py`). The host never learns which rows are long: it
+launches a block for each tile that there could be, and the spare blocks return at once.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import NamedTuple
 
-from dpc.gpu.builder import Builder, Val
-from dpc.gpu.digit_counts import SharedCounts, counting_runs
+from dpc.gpu.builder import Builder, Cell, Val
+from dpc.gpu.digit_counts import SharedCounts, counting_blocks
 from dpc.gpu.digit_pass import Board, OrderedTile, digit_starts, draw_tile, fitted
 from dpc.gpu.kernel import Coordinate, Kernel, Memory
 from dpc.gpu.merge_path import _last
@@ -21,35 +19,39 @@ from dpc.gpu.rank import rank, striped
 from dpc.gpu.shape import Shape
 from dpc.gpu.sort_keys import ordered_bits
 from dpc.gpu.sort_rows import Rows, declare_rows
-from dpc.lang.prims import Prim
+from dpc.gpu.warp import from_lane
+from dpc.lang.prims import Op, Prim
 
-WIDEST = Shape(256, 8)
-_FINDING_WARPS = 4
-_ROW_WORDS = 3  # Its start, its end, and where its totals are.
+_WIDEST = Shape(256, 8)
+_LISTING_WARPS = 4
 
 
-@dataclass(frozen=True, slots=True)
-class _Piece:
-    """What a window has of a long row."""
+class _Tile(NamedTuple):
+    """An entry of the list. The tiles of a row follow each other."""
 
-    exists: Val
     start: Val
-    length: Val  # An i32.
-    is_head: Val
-    goes_on: Val
-    totals: Val
+    row_start: Val
+    row_end: Val
+    totals: Val  # Where the row's counts are, by pass and digit.
+
+
+_TILE_WORDS = len(_Tile._fields)
 
 
 class RadixSort:
-    """Sorts columns of the given types by the first."""
+    """Sorts columns of the given types by the first.
+
+    The kernels share `counters`: the length of the list, and the tiles drawn in each pass.
+    """
 
     def __init__(self, prims: tuple[Prim, ...], ragged: bool) -> None:
         self._prims, self._ragged = prims, ragged
-        self._shape = fitted(WIDEST, sum(prim.size for prim in prims))
+        self._shape = fitted(_WIDEST, sum(prim.size for prim in prims))
         self._digits = self._shape.threads
         self._digit_bits = self._digits.bit_length() - 1
         self._most_passes = ceiling(8 * prims[0].size, self._digit_bits)
-        self.routines = [*map(Routine, [self._find_kernel, self._count_kernel, self._pass_kernel])]
+        self._totals_per_row = self._most_passes * self._digits
+        self.routines = [*map(Routine, [self._list_kernel, self._count_kernel, self._pass_kernel])]
 
     def launch(
         self,
@@ -60,143 +62,162 @@ class RadixSort:
         columns: Sequence[Argument],
         outputs: Sequence[Argument],
     ) -> None:
-        """Sorts the rows of at least the `shortest` length, by the lowest bits of their keys.
+        """Sorts the rows of at least the `shortest` length, by keys of so many bits.
 
         The outputs are for all columns, or for all but the keys.
         """
-        find, count, move = self.routines
-        windows, passes = ceiling(rows.total, self._shape.size), ceiling(bits, self._digit_bits)
-        found = device.allocate(Prim.I64, (windows + 1) * _ROW_WORDS)
-        per_row = self._most_passes * self._digits
-        totals = device.allocate(Prim.I64, rows.total // shortest * per_row)
-        board = device.allocate(Prim.I64, windows * self._digits)
-        tickets = device.zeros(Prim.I64, passes)
-        find.launch(device, ceiling(windows + 1, _FINDING_WARPS), *rows, shortest, found, totals)
-        blocks, run = counting_runs(device, windows)
-        count.launch(device, blocks, found, totals, board, columns[0], windows, run)
+        make_list, count, move = self.routines
+        passes, most_rows = ceiling(bits, self._digit_bits), ceiling(rows.total, shortest)
+        most_tiles = rows.total // self._shape.size + most_rows
+        counters = device.zeros(Prim.I64, 1 + passes)
+        tiles = device.allocate(Prim.I64, most_tiles * _TILE_WORDS)
+        totals = device.allocate(Prim.I64, most_rows * self._totals_per_row)
+        board = device.allocate(Prim.I64, most_tiles * self._digits)
+        state = counters, tiles, totals
+        make_list.launch(device, ceiling(most_rows, _LISTING_WARPS), *state, *rows, shortest)
+        count.launch(device, counting_blocks(device, most_tiles), *state, board, columns[0])
 
-        keeps_keys = len(outputs) == len(columns)
+        keeps_keys, room = len(outputs) == len(columns), rows.total if passes > 1 else 0
         if not keeps_keys:
-            outputs = [device.allocate(self._prims[0], rows.total if passes > 1 else 0), *outputs]
-        spares = [device.allocate(prim, rows.total if passes > 1 else 0) for prim in self._prims]
+            outputs = [device.allocate(self._prims[0], room), *outputs]
+        spares = [device.allocate(prim, room) for prim in self._prims]
         for number in range(passes):
             targets = outputs if (passes - number) % 2 else spares
             moves_keys = keeps_keys or number < passes - 1
-            state = found, totals, board, tickets, number, moves_keys
-            move.launch(device, windows, *state, *columns, *targets)
+            digit = number, min(self._digit_bits, bits - number * self._digit_bits)
+            move.launch(device, most_tiles, *state, board, *digit, moves_keys, *columns, *targets)
             columns = targets
 
-    def _find_kernel(self) -> Kernel:
-        """A warp finds the row at the start of a window, and clears its totals if it is new."""
-        k, size = Builder("sort_find_rows", _FINDING_WARPS * LANES, LANES), self._shape.size
+    def _list_kernel(self) -> Kernel:
+        """A warp looks at each multiple of the shortest length, so that one finds each long row."""
+        k, size = Builder("sort_list", _LISTING_WARPS * LANES, LANES), self._shape.size
+        counters, tiles, totals = _tables(k, counters=True, tiles=True, totals=True)
         total, row_count, row_start = declare_rows(k, self._ragged)
-        shortest = k.scalar_param(Prim.I64)
-        found = k.memory_param("found", Prim.I64, writable=True)
-        totals = k.memory_param("totals", Prim.I64, writable=True)
-        lane, per_row = k.locate(Coordinate.LANE, Prim.I64), self._most_passes * self._digits
-        window = k.locate(Coordinate.BLOCK, Prim.I64) * _FINDING_WARPS
-        window += k.locate(Coordinate.WARP, Prim.I64)
-        position = window * size
-        with k.when(position < total + size):
-            row = _last(k, k.const(0), row_count - 1, lambda r: row_start(r) <= position)
-            start, end = row_start(row), row_start(row + 1)
-            is_long = (end - start >= shortest) & (position < end)
-            first = start // shortest * per_row
+        shortest, lane = k.scalar_param(Prim.I64), k.locate(Coordinate.LANE, Prim.I64)
+        warp = k.locate(Coordinate.BLOCK, Prim.I64) * _LISTING_WARPS
+        warp += k.locate(Coordinate.WARP, Prim.I64)
+        position, own_totals = warp * shortest, warp * self._totals_per_row
+        row = _last(k, k.const(0), row_count - 1, lambda r: row_start(r) <= position)
+        start, end = row_start(row), row_start(row + 1)
+        with k.when((position < total) & (end - start >= shortest) & (position - start < shortest)):
+            with k.count(lane, k.const(self._totals_per_row), LANES) as slot:
+                k.store(totals, own_totals + slot, 0)
+            count, drawn = (end - start + (size - 1)) // size, Cell(k.const(0))
             with k.when(lane.equals(0)):
-                for word, value in enumerate([start, is_long.choose(end, start), first]):
-                    k.store(found, window * _ROW_WORDS + word, value)
-            with (
-                k.when(is_long & (position - start < size)),
-                k.count(lane, k.const(per_row), LANES) as slot,
-            ):
-                k.store(totals, first + slot, 0)
+                drawn.set(k.atomic(Op.ADD, counters, k.const(0), count))
+            (first,) = from_lane(k, [drawn.get()], 0)
+            with k.count(lane, count, LANES) as number:
+                tile = _Tile(start + number * size, start, end, own_totals)
+                k.store_block(tiles, (first + number) * _TILE_WORDS, tile)
         return k.finish()
 
-    def _piece(self, k: Builder, found: Memory, window: Val, side: Val) -> _Piece:
-        """Side 0 is of the row at the window's start, and side 1 of one that starts inside."""
-        first = (window + side) * _ROW_WORDS
-        row_start, row_end, totals = (k.load(found, first + word) for word in range(_ROW_WORDS))
-        edge = window * self._shape.size
-        start, end = row_start.max(edge), row_end.min(edge + self._shape.size)
-        exists = (start < end) & (side.equals(0) | (row_start > edge))
-        length = (end - start).cast(Prim.I32)
-        return _Piece(exists, start, length, start.equals(row_start), end < row_end, totals)
+    def _tile(self, k: Builder, tiles: Memory, number: Val) -> tuple[_Tile, Val]:
+        """Also gives its length."""
+        tile = _Tile(*k.load_block(tiles, number * _TILE_WORDS, _TILE_WORDS))
+        return tile, (tile.row_end - tile.start).min(self._shape.size).cast(Prim.I32)
 
-    def _digit(self, key: Val, number: Val) -> Val:
+    def _digit(self, key: Val, pass_number: Val) -> Val:
         bits = ordered_bits(key)
-        shifted = bits >> (number * self._digit_bits).cast(bits.prim)
+        shifted = bits >> (pass_number * self._digit_bits).cast(bits.prim)
         return shifted.cast(Prim.I32) & self._digits - 1
 
     def _count_kernel(self) -> Kernel:
-        """A block walks a run of windows, and hands in its counts when a row or the run ends."""
+        """A block walks a run of tiles, and hands in its counts when a row or the run ends."""
         k = Builder("sort_count", self._shape.threads, LANES)
-        found = k.memory_param("found", Prim.I64, writable=False)
-        totals = k.memory_param("totals", Prim.I64, writable=True)
-        board = k.memory_param("board", Prim.I64, writable=True)
+        counters, tiles, totals, board = _tables(
+            k, counters=False, tiles=False, totals=True, board=True
+        )
         keys = k.memory_param("keys", self._prims[0], writable=False)
-        windows, run = k.scalar_param(Prim.I64), k.scalar_param(Prim.I64)
-        thread, first = k.locate(Coordinate.THREAD), k.locate(Coordinate.BLOCK, Prim.I64) * run
-        end = (first + run).min(windows)
+        thread, listed = k.locate(Coordinate.THREAD), k.load(counters, 0)
+        run = (listed - 1) // k.locate(Coordinate.BLOCKS, Prim.I64) + 1
+        first = k.locate(Coordinate.BLOCK, Prim.I64) * run
+        end = (first + run).min(listed)
         counts = SharedCounts(k, self._most_passes)
-        with k.count(first * 2, end * 2) as turn:
-            window = turn >> 1
-            piece = self._piece(k, found, window, turn & 1)
-            with k.when(piece.exists):
-                with k.count(thread, piece.length, k.threads) as at:
-                    key = k.load(keys, piece.start + at.cast(Prim.I64))
-                    for number in range(self._most_passes):
-                        counts.add(self._digit(key, k.const(number)) + number * self._digits)
-                with k.when(piece.goes_on):
-                    k.store(board, window * self._digits + thread.cast(Prim.I64), 0)
-                with k.when(~piece.goes_on | window.equals(end - 1)):
-                    counts.hand_in(totals, piece.totals)
+        with k.count(first, end) as number:
+            tile, length = self._tile(k, tiles, number)
+            k.store(board, number * self._digits + thread.cast(Prim.I64), 0)
+            with k.count(thread, length, k.threads) as at:
+                key = k.load(keys, tile.start + at.cast(Prim.I64))
+                for digit in range(self._most_passes):
+                    counts.add(self._digit(key, k.const(digit)) + digit * self._digits)
+            with k.when((tile.row_end - tile.start <= self._shape.size) | number.equals(end - 1)):
+                counts.hand_in(totals, tile.totals)
         return k.finish()
 
     def _pass_kernel(self) -> Kernel:
         k = Builder("sort_pass", self._shape.threads, LANES)
-        found, totals = (k.memory_param(n, Prim.I64, writable=False) for n in ("found", "totals"))
-        words, tickets = (k.memory_param(n, Prim.I64, writable=True) for n in ("board", "tickets"))
-        number, moves_keys = k.scalar_param(Prim.I64), k.scalar_param(Prim.BOOL)
-        columns = [k.memory_param("column", prim, writable=False) for prim in self._prims]
-        targets = [k.memory_param("target", prim, writable=True) for prim in self._prims]
-        board, window = (
-            Board(k, words, k.const(self._digits), number),
-            draw_tile(k, tickets, number),
+        counters, tiles, totals, words = _tables(
+            k, counters=True, tiles=False, totals=False, board=True
         )
-        own_total = number * self._digits + k.locate(Coordinate.THREAD, Prim.I64)
-        # The head goes first, since the next window waits for it and it waits for nothing.
-        with k.count(0, k.const(2)) as turn:
-            piece = self._piece(k, found, window, turn ^ 1)
+        # Were the bits a constant, their loop would be unrolled: 138 registers on sm_90.
+        pass_number, bits = k.scalar_param(Prim.I64), k.scalar_param(Prim.I32)
+        columns = _Columns(k, self._prims, partial(self._digit, pass_number=pass_number))
+        board = Board(k, words, k.const(self._digits), pass_number)
+        with k.when(k.locate(Coordinate.BLOCK, Prim.I64) < k.load(counters, 0)):
+            number = draw_tile(k, counters, pass_number + 1)
+            tile, length = self._tile(k, tiles, number)
+
+            def total(digit: Val) -> Val:
+                return k.load(totals, tile.totals + pass_number * k.threads + digit.cast(Prim.I64))
 
             def at_head() -> Val:
-                return piece.start + digit_starts(k, k.load(totals, piece.totals + own_total))
+                return tile.start + digit_starts(k, total(k.locate(Coordinate.THREAD)))
 
-            with k.when(piece.exists):
-                tile, count = self._order(k, piece, columns, number)
-                place = board.place(window, count, piece.is_head, at_head, piece.goes_on)
-                with tile.each_element(place, lambda key: self._digit(key, number)) as (at, values):
-                    with k.when(moves_keys):
-                        k.store(targets[0], at, values[0])
-                    k.store_all(targets[1:], at, values[1:])
+            # The high digits of small keys are the same throughout a row, and need no ranking.
+            with k.when(total(columns.digit_at(tile.start)).equals(tile.row_end - tile.row_start)):
+                columns.copy(tile.start, length)
+            with k.otherwise():
+                ordered = columns.order(tile.start, length, self._shape.items, bits)
+                is_head = tile.start.equals(tile.row_start)
+                columns.write(ordered, board.place(number, ordered.count, is_head, at_head))
         return k.finish()
 
-    def _order(
-        self, k: Builder, piece: _Piece, columns: Sequence[Memory], number: Val
-    ) -> tuple[OrderedTile, Val]:
-        """Also gives the count of this thread's digit."""
-        places = striped(k, self._shape.items)
-        positions = [piece.start + place.min(piece.length - 1).cast(Prim.I64) for place in places]
-        keys = [k.load(columns[0], position) for position in positions]
+
+class _Columns:
+    """What a pass moves. The next parameters are whether the keys go too, sources and targets."""
+
+    def __init__(self, k: Builder, prims: Sequence[Prim], digit_of: Callable[[Val], Val]) -> None:
+        self._k, self._digit_of = k, digit_of
+        self._moves_keys = k.scalar_param(Prim.BOOL)
+        self._sources = [k.memory_param("source", prim, writable=False) for prim in prims]
+        self._targets = [k.memory_param("target", prim, writable=True) for prim in prims]
+
+    def digit_at(self, position: Val) -> Val:
+        return self._digit_of(self._k.load(self._sources[0], position))
+
+    def order(self, start: Val, length: Val, items: int, bits: Val) -> OrderedTile:
+        k, places = self._k, striped(self._k, items)
+        positions = [start + place.min(length - 1).cast(Prim.I64) for place in places]
+        keys = [k.load(self._sources[0], position) for position in positions]
         digits = [
-            (place < piece.length).choose(self._digit(key, number), -1)
+            (place < length).choose(self._digit_of(key), -1)
             for place, key in zip(places, keys, strict=True)
         ]
-        ranking = rank(k, digits, k.const(self._digit_bits, Prim.I32))
-        items = [
-            [key, *k.load_all(columns[1:], position)]
+        ranking = rank(k, digits, bits)
+        values = [
+            [key, *k.load_all(self._sources[1:], position)]
             for key, position in zip(keys, positions, strict=True)
         ]
-        return OrderedTile(k, ranking, items), ranking.count
+        return OrderedTile(k, ranking, values)
+
+    def write(self, ordered: OrderedTile, place: Val) -> None:
+        with ordered.each_element(place, self._digit_of) as (position, values):
+            self._store(position, values)
+
+    def copy(self, start: Val, length: Val) -> None:
+        k = self._k
+        with k.count(k.locate(Coordinate.THREAD), length, k.threads) as at:
+            position = start + at.cast(Prim.I64)
+            self._store(position, k.load_all(self._sources, position))
+
+    def _store(self, position: Val, values: Sequence[Val]) -> None:
+        with self._k.when(self._moves_keys):
+            self._k.store(self._targets[0], position, values[0])
+        self._k.store_all(self._targets[1:], position, values[1:])
+
+
+def _tables(k: Builder, **writable: bool) -> list[Memory]:
+    return [k.memory_param(name, Prim.I64, writes) for name, writes in writable.items()]
 
 
 # Sorts of the same types share their kernels.

@@ -121,33 +121,32 @@ class _Runs:
     def __init__(self, k: Builder) -> None:
         self._k = k
         self._entries = k.shared("runs", Prim.U32, _MOST_RUNS)
-        self._counts, self._longest = (k.shared(n, Prim.I32, 2) for n in ("counts", "longest"))
-        with k.when((thread := k.locate(Coordinate.THREAD)) < 2):
-            k.store(self._counts, thread, 0)
-            k.store(self._longest, thread, 0)
+        self._tallies = [k.shared(name, Prim.I32, 1) for name in ("front", "back", "longest")]
+        with k.when(k.locate(Coordinate.THREAD).equals(0)):
+            k.store_all(self._tallies, 0, [k.const(0, Prim.I32)] * 3)
         k.barrier()
 
     def add_row(self, start: Val, end: Val) -> None:
-        k, length = self._k, end - start
+        k, length, (front, back, longest) = self._k, end - start, self._tallies
         entry = (start | end << _PLACE_BITS).cast(Prim.U32)
         with k.when(length > _RUN):
-            k.atomic(Op.MAX, self._longest, k.const(0), length)
+            k.atomic(Op.MAX, longest, k.const(0), length)
             count = (length + (_RUN - 1)) // _RUN
-            first = k.atomic(Op.ADD, self._counts, k.const(0), count)
+            first = k.atomic(Op.ADD, front, k.const(0), count)
             with k.count(0, count) as run:
                 k.store(self._entries, first + run, entry | run.cast(Prim.U32) << 2 * _PLACE_BITS)
         with k.otherwise(), k.when(length > 0):
-            from_back = k.atomic(Op.ADD, self._counts, k.const(1), 1)
+            from_back = k.atomic(Op.ADD, back, k.const(0), 1)
             k.store(self._entries, ~from_back + _MOST_RUNS, entry)
 
     def longest_row(self) -> Val:
         """Or 0, if none has more than a run."""
-        return self._k.load(self._longest, 0)
+        return self._k.load(self._tallies[-1], 0)
 
     @contextmanager
     def each(self, only_to_merge: bool) -> Iterator[_Run]:
         k = self._k
-        front, back = k.load(self._counts, 0), k.load(self._counts, 1)
+        front, back = k.load_all(self._tallies[:2], 0)
         count = front if only_to_merge else front + back
         with k.count(k.locate(Coordinate.THREAD), count, k.threads) as number:
             slot = (number < front).choose(number, number + _MOST_RUNS - count)

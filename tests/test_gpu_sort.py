@@ -12,7 +12,7 @@ from dpc.runtime.select import get_backend
 
 pytestmark = pytest.mark.parametrize("backend", ["sim", "cuda"], indirect=True)
 
-EDGES = [0, 1, 2, 31, 32, 33, 64, 65, 129, 1023, 1025, 2047, 2048, 2049, 4096, 4097]
+EDGES = [0, 1, 2, 7, 8, 9, 16, 17, 32, 33, 129, 1023, 1025, 2047, 2048, 2049, 4096, 4097]
 MANY_TILES = 101_000  # More than one wave of the simulator, and more than a bounded grid.
 
 
@@ -78,10 +78,32 @@ def test_ragged_sort(device, rng):
         [*EDGES[::-1], *[0] * 9000],
         [2048, 4096, 2049, 2049, 2046, 1, 2048, 1000, 2048, 1000],
         [5, *[0] * 9000, 9000, *[0] * 5000, 1],
+        [2048, *[1] * 2100],
+        [2048, *[9] * 300],
         rng.poisson(4, 1000),
         (rng.pareto(1.0, 1000) * 3).astype(int).clip(max=5000),
     ]:
         check_stable(device, "ragged", lengths, rng)
+
+
+def test_digits_that_are_the_same_throughout_some_rows(device, rng):
+    low, high = rng.integers(0, 256, (2, 4500), np.int16)
+    keys = np.concatenate([low, high << 8, low * 0, np.sort(high << 8) | low])
+    check_sort(device, "ragged", [4500] * 4, keys, np.arange(len(keys), dtype=np.int32))
+
+
+def test_launches_do_not_grow_with_the_data(device, rng):
+    if device.name != "sim":
+        pytest.skip("only the simulator counts launches")
+    for kind, lengths, launches in [
+        ("flat", [2048], 1),
+        ("flat", [9000], 4),
+        ("ragged", [4] * 100, 1),
+        ("ragged", [4] * 1000 + [3000], 6),
+    ]:
+        device.launches = 0
+        check_stable(device, kind, lengths, rng)
+        assert device.launches == launches
 
 
 def awkward_keys(prim, count, rng):
