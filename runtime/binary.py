@@ -5,7 +5,9 @@ One value of a sum type is its constructor's name, as bytes, and then its payloa
 """
 
 import math
+import reprlib
 import struct
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,6 +18,7 @@ from dpc.lang.prims import PRIMITIVES
 from dpc.runtime.ragged import Ragged
 
 _VERSION = 2
+_MAX_RANK = 64  # NumPy's.
 _HEADER = struct.Struct("<cBB4s")  # The letter b, the version, the rank and the type.
 _TAGS = {prim.dtype: f"{name:>4}".encode() for name, prim in PRIMITIVES.items()}
 _DTYPES = {tag: dtype for dtype, tag in _TAGS.items()}
@@ -41,11 +44,15 @@ def decode(data: bytes, start: int) -> tuple[NDArray[Any], int]:
         letter, version, rank, tag = _HEADER.unpack_from(data, start)
         if letter != b"b" or version != _VERSION or tag not in _DTYPES:
             raise ValueError(f"it has no header of version {_VERSION} with a known type")
+        if rank > _MAX_RANK:
+            raise ValueError(f"its header claims {rank} dimensions")
         shape = struct.unpack_from(f"<{rank}Q", data, start + _HEADER.size)
     except struct.error:
         raise ValueError("it ends inside its header") from None
     start += _HEADER.size + 8 * rank
     dtype, count = _DTYPES[tag], math.prod(shape)
+    if math.prod(filter(None, shape)) * dtype.itemsize > sys.maxsize:
+        raise ValueError(f"its header claims the shape {reprlib.repr(shape)}, which is too large")
     end = start + count * dtype.itemsize
     if end > len(data):
         raise ValueError(f"it ends after {len(data) - start} of its {end - start} bytes")

@@ -4,8 +4,11 @@ The type directs the reading, so a literal needs no suffix and `[]` needs no `em
 comes out is a Python value for `to_leaves`, which checks ranges and the lengths of rows.
 """
 
+import math
 import re
 from collections.abc import Iterator
+from functools import partial
+from itertools import takewhile
 from typing import Any, NoReturn
 
 import numpy as np
@@ -16,23 +19,19 @@ from dpc.lang.prims import BY_DTYPE, Prim, Primitive, Scalar
 from dpc.lang.signature import ArrayOf, SumOf
 from dpc.runtime import binary, bulk
 from dpc.runtime.layout import UNIT, Layout
+from dpc.runtime.literals import read_word
 from dpc.runtime.ragged import Ragged
 
-_BLANK = re.compile(rb"(?:\s+|--[^\n]*)*+")
-_WORD = re.compile(rb"#?(?:(?!--)[\w.+'-])+")
+_BLANK = re.compile(rb"(?:\s+|" + bulk.COMMENT.pattern + rb")*+")
+_WORD = re.compile(rb"#?(?:(?!--)[\w.+'-])++")
 _NAME = re.compile(rb"[\w']+")
 _CONSTRUCTOR = re.compile(rb"#[\w']+")
 _SHAPED_TYPE = re.compile(rb"((?:\[\d{1,18}\])+)(\w+)")
 STRING = re.compile(rb'"((?:[^"\\\n]|\\.)*+)"')
-_NUMBER = re.compile(
-    rb"(?P<sign>[-+]?)"
-    rb"(?:(?:(?P<prefix>f\d\d)\.)?(?P<special>nan|inf)"
-    rb"|(?P<bits>0x[\da-fA-F][\da-fA-F_]*|0b[01][01_]*)"
-    rb"|(?P<integer>\d[\d_]{0,400})"
-    rb"|(?P<decimal>(?:\d[\d_]*(?:\.[\d_]*)?|\.\d[\d_]*)(?:[eE][-+]?\d+)?))"
-    rb"(?P<suffix>[iuf]\d+)?"
-)
 _ESCAPES = {b"n": b"\n", b"t": b"\t", b"r": b"\r", b"\\": b"\\", b'"': b'"', b"'": b"'"}
+_SHORT = 100  # So few bytes are read sooner by tokens than in bulk.
+# A few bytes can claim any number of empty rows, and each takes memory once rows have offsets.
+_MAX_CLAIMED_ROWS = 1 << 22
 
 
 class Reader:
@@ -42,6 +41,8 @@ class Reader:
         self.name = name
         self.data = data.removeprefix(b"\xef\xbb\xbf")
         self.seen_binary = False
+        self._open_lists = 0
+        self._claimed_rows = 0
         self.move_to(start)
 
     # Tokens
@@ -101,12 +102,24 @@ class Reader:
             return tuple(self.value(column) for column in layout.columns.values())
         if self.at(b"b\x02"):
             return self._binary(layout)
-        if self.at(b"[") and isinstance(layout.base, Primitive) and layout.base is not Prim.BOOL:
-            found = bulk.read_array(self.data, self.position, layout.rank, layout.base)
-            if found:
+        is_long = len(self.data) - self.position > _SHORT
+        if is_long and self.at(b"[") and isinstance(layout.base, Primitive):
+            start, examine = self.position, partial(self._find_fault, layout)
+            if found := bulk.read_array(self.data, start, layout.rank, layout.base, examine):
                 self.move_to(found[1])
                 return found[0]
+            self.move_to(start)
         return self._text(layout)
+
+    def _find_fault(self, layout: Layout, position: int, depth: int) -> None:
+        """Reads on from inside `depth` brackets, so that a late fault is found without delay."""
+        if depth > 1:
+            self._find_fault(layout.row, position, depth - 1)
+            self._end_item(b"]")
+        else:
+            self.move_to(position)
+        for _ in self._items(b"]"):
+            self._text(layout.row)
 
     def _text(self, layout: Layout) -> Any:
         if layout.is_tuple and not layout.rank:
@@ -146,10 +159,15 @@ class Reader:
 
     def _items(self, close: bytes) -> Iterator[None]:
         """Stops at each of a list of items, for the caller to read it."""
+        self._open_lists += 1
         while not self.accept(close):
             yield
-            if not self.accept(b",") and not self.at(close):
-                self.expected(f"`,` or `{close.decode()}`")
+            self._end_item(close)
+        self._open_lists -= 1
+
+    def _end_item(self, close: bytes) -> None:
+        if not self.accept(b",") and not self.at(close):
+            self.expected(f"`,` or `{close.decode()}`")
 
     def _array(self, layout: Layout) -> Any:
         if self.accept(b"["):
@@ -162,7 +180,7 @@ class Reader:
 
     def _scalar(self, prim: Primitive) -> Scalar:
         word = _WORD.match(self.data, self.position)
-        scalar = _literal(word[0], prim) if word else None
+        scalar = read_word(word[0], prim) if word else None
         if word is None or scalar is None:
             self.expected(prim)
         self.move_to(word.end())
@@ -180,9 +198,16 @@ class Reader:
             array = np.empty(0, layout.base.dtype).reshape(shape)
         except ValueError:
             self.fail("an empty array needs a dimension of size 0, and none that is too large")
+        self._count_empty_rows(array, layout)
         self.move_to(found.end())
         self.expect(b")")
         return array
+
+    def _count_empty_rows(self, array: NDArray[Any], layout: Layout) -> None:
+        if not array.size and (layout.has_offsets or self._open_lists):
+            self._claimed_rows += len(array) and math.prod(takewhile(bool, array.shape))
+            if self._claimed_rows > _MAX_CLAIMED_ROWS:
+                self.fail(f"this {layout.type} claims over {_MAX_CLAIMED_ROWS:,} empty rows")
 
     def _string(self) -> bytes:
         def unescape(escape: re.Match[bytes]) -> bytes:
@@ -243,23 +268,6 @@ class Reader:
         found = BY_DTYPE[array.dtype.name]
         if (array.ndim, found) != (layout.rank, layout.stored_as):
             self.fail(f"expected {layout.type}, found a binary {'[]' * array.ndim}{found}")
+        self._count_empty_rows(array, layout)
         self.move_to(end)
         return array
-
-
-def _literal(word: bytes, prim: Primitive) -> Scalar | None:
-    """The value of a word, if it is a literal of the given type."""
-    if prim is Prim.BOOL:
-        return {b"true": True, b"false": False}.get(word)
-    number = _NUMBER.fullmatch(word)
-    if not number or not {number["prefix"], number["suffix"]} <= {None, str(prim).encode()}:
-        return None
-    digits = number["special"] or number["bits"] or number["integer"] or number["decimal"]
-    digits = number["sign"] + digits.replace(b"_", b"")
-    if number["bits"]:
-        # These spell out bit patterns, so 0xff is an i8.
-        value, limit = int(digits, 0), 1 << 8 * prim.size
-        return value - limit if prim.is_signed and limit // 2 <= value < limit else value
-    if prim.is_float:
-        return float(digits)
-    return int(digits) if number["integer"] else None

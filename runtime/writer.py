@@ -1,72 +1,123 @@
 """Prints values in Futhark's text format, so that they read back exactly."""
 
+import math
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from dpc.lang.prims import BY_DTYPE, Half, Prim, Primitive
+from dpc.lang.prims import Primitive
 from dpc.lang.signature import TAG, SumOf
 from dpc.runtime import variants
 from dpc.runtime.layout import UNIT, Layout
+from dpc.runtime.ragged import Ragged, map_columns
+from dpc.runtime.spelling import Speller
 
 _BLOCK = 1 << 16  # Numbers that are spelled at once, which bounds the temporary memory.
-# The one f32 whose shortest digits give its neighbour if they are read as an f64 and then rounded.
-_MISREAD = np.float32(7.0385307e-26)
 
 
 def lines(value: Any, layout: Layout) -> Iterator[str]:
     """One line for each component of a tuple, or one for any other value."""
-    if not layout.rank and layout.is_tuple:
-        for field, column in layout.split(value):
-            yield from lines(field, column)
-    else:
-        yield show(value, layout)
+    return (show(*component) for component in _components(value, layout))
+
+
+def pieces(value: Any, layout: Layout) -> Iterator[str]:
+    """The same lines with their ends, a block at a time, so that a long one is never held whole."""
+    for component in _components(value, layout):
+        yield from _pieces(*component)
+        yield "\n"
 
 
 def show(value: Any, layout: Layout) -> str:
+    return "".join(_pieces(value, layout))
+
+
+def _components(value: Any, layout: Layout) -> Iterator[tuple[Any, Layout]]:
+    if not layout.rank and layout.is_tuple:
+        for field, column in layout.split(value):
+            yield from _components(field, column)
+    else:
+        yield value, layout
+
+
+def _pieces(value: Any, layout: Layout) -> Iterator[str]:
     if isinstance(value, np.ndarray) and isinstance(layout.base, Primitive) and not value.size:
-        return _empty(value.shape, layout.base)
-    if layout.rank == 1 and isinstance(layout.base, Primitive):
-        blocks = (value[start : start + _BLOCK] for start in range(0, len(value), _BLOCK))
-        return f"[{', '.join(', '.join(_scalars(block)) for block in blocks)}]"
-    if layout.rank:
-        return f"[{', '.join(_elements(value, layout, 1))}]"
-    if isinstance(layout.base, Primitive):
-        return _scalars(np.ravel(value))[0]
-    if isinstance(layout.base, SumOf):
+        yield _empty(value.shape, layout.base)
+    elif layout.rank:
+        yield "["
+        yield from _blocks(value, layout, Speller(_size(value)))
+        yield "]"
+    elif isinstance(layout.base, Primitive):
+        yield Speller(1).joined(np.ravel(value))
+    elif isinstance(layout.base, SumOf):
         name, payload = variants.parts(value, layout)
         payloads = _payload(payload, layout, name) if name in layout.columns else []
-        return _variant(name, [show(*part) for part in payloads])
-    return _record(layout, [show(field, column) for field, column in layout.split(value)])
+        yield _variant(name, [show(*part) for part in payloads])
+    else:
+        yield _record(layout, [show(field, column) for field, column in layout.split(value)])
 
 
-def _elements(array: Any, layout: Layout, depth: int) -> list[str]:
+def _blocks(array: Any, layout: Layout, speller: Speller) -> Iterator[str]:
+    """What stands between the brackets of an array."""
+    length, blocks = _outer_shape(array, layout)[0], math.ceil(_size(array) / _BLOCK)
+    if blocks > 1 and length > 1:
+        step = math.ceil(length / blocks)
+        for start in range(0, length, step):
+            yield ", " if start else ""
+            rows = Ragged([start, min(start + step, length)], array).values
+            yield from _blocks(rows, layout, speller)
+    elif blocks > 1 and layout.rank > 1:
+        row = map_columns(lambda one: one.values if isinstance(one, Ragged) else one[0], array)
+        yield from _pieces(row, layout.row)
+    elif layout.rank == 1 and isinstance(layout.base, Primitive):
+        yield speller.joined(array)
+    else:
+        yield ", ".join(_elements(array, layout, 1, speller))
+
+
+def _size(array: Any) -> int:
+    """How many numbers and ragged rows it holds."""
+    if isinstance(array, Ragged):
+        return len(array) + _size(array.values)
+    if isinstance(array, tuple | dict):
+        return sum(map(_size, array.values() if isinstance(array, dict) else array))
+    return int(array.size)
+
+
+def _elements(array: Any, layout: Layout, depth: int, speller: Speller) -> list[str]:
     """The text of each value that lies `depth` dimensions inside an array, in order."""
     if layout.has_offsets:
-        inner = _elements(array.values, layout.row, max(depth - 1, 1))
+        if layout.rank == 2 and depth == 1 and isinstance(layout.base, Primitive):
+            return speller.rows(array.values, array.offsets)
+        inner = _elements(array.values, layout.row, max(depth - 1, 1), speller)
         return inner if depth > 1 else _rows(inner, array.offsets.tolist(), _no_rows(array, layout))
+    shape, unjoined = _outer_shape(array, layout), layout.rank
     if isinstance(layout.base, SumOf):
-        texts = _variants(array, layout, layout.base)
+        texts = _variants(array, layout, layout.base, speller)
     elif layout.columns:
-        columns = [_elements(*column, layout.rank) for column in layout.split(array)]
+        columns = [_elements(*column, layout.rank, speller) for column in layout.split(array)]
         texts = [_record(layout, fields) for fields in zip(*columns, strict=True)]
+    elif layout.base == UNIT:
+        texts = ["()"] * array.size
+    elif depth < layout.rank and array.size:
+        texts = speller.rows(array.ravel(), np.arange(0, array.size + 1, shape[-1]))
+        unjoined -= 1
     else:
-        texts = ["()"] * array.size if layout.base == UNIT else _scalars(array.ravel())
-    shape = _outer_shape(array, layout)
-    for axis in reversed(range(depth, layout.rank)):
-        count = int(np.prod(shape[:axis]))
+        texts = speller.each(array.ravel())
+    for axis in reversed(range(depth, unjoined)):
+        count = math.prod(shape[:axis])
         texts = _rows(texts, [row * shape[axis] for row in range(count + 1)])
         if isinstance(layout.base, Primitive) and not shape[axis] and axis + 1 < layout.rank:
             texts = [_empty(shape[axis:], layout.base)] * count
     return texts
 
 
-def _variants(array: Any, layout: Layout, type: SumOf) -> list[str]:
+def _variants(array: Any, layout: Layout, type: SumOf, speller: Speller) -> list[str]:
     columns = {
-        name: [_elements(*part, layout.rank) for part in _payload(array[name], layout, name)]
+        name: [
+            _elements(*part, layout.rank, speller) for part in _payload(array[name], layout, name)
+        ]
         for name in type.tags
         if name in layout.columns
     }
@@ -121,22 +172,3 @@ def _record(layout: Layout, fields: Any) -> str:
 
 def _empty(shape: tuple[int, ...], prim: Primitive) -> str:
     return f"empty({''.join(f'[{size}]' for size in shape)}{prim})"
-
-
-def _scalars(array: NDArray[Any]) -> list[str]:
-    prim = BY_DTYPE[array.dtype.name]
-    if prim is Prim.BOOL:
-        return ["true" if item else "false" for item in array.tolist()]
-    suffix = str(prim)
-    if prim in (Half.F16, Prim.F32):
-        # NumPy finds the shortest digits, unless its printing options say otherwise.
-        with np.printoptions(legacy=False):
-            texts = [digits + suffix for digits in array.astype(str).tolist()]
-        for at in np.flatnonzero(np.abs(array) == _MISREAD):
-            texts[at] = f"{array[at]:.8e}{suffix}"
-    else:
-        texts = [f"{item!r}{suffix}" for item in array.tolist()]
-    for at in np.flatnonzero(~np.isfinite(array)):
-        name = "nan" if np.isnan(array[at]) else "inf"
-        texts[at] = f"{'-' if array[at] < 0 else ''}{suffix}.{name}"
-    return texts
