@@ -44,13 +44,13 @@ class Routine:
     def __init__(self, build: Callable[[], Kernel], key: tuple[object, ...] | None = None) -> None:
         self.build = build
         self.key = key  # In the cache.
-        self._loaded: Callable[..., None] | None = None
+        # It takes the machine, the number of blocks and the arguments. Blocks start in order, and
+        # run on as many threads as the machine has.
+        self.launch: Callable[..., None] = self._first_launch
 
-    def launch(self, machine: Machine, blocks: int, *args: Any) -> None:
-        """Blocks start in order, and run on as many threads as the machine has."""
-        if not self._loaded:
-            self._loaded = machine.load(self)
-        self._loaded(blocks, *args)
+    def _first_launch(self, machine: Machine, blocks: int, *args: Any) -> None:
+        self.launch = machine.load(self)
+        self.launch(machine, blocks, *args)
 
 
 @dataclass(frozen=True, slots=True)

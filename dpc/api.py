@@ -25,6 +25,7 @@ from dpc.runtime.executable import Executable
 from dpc.runtime.layout import UNIT, Layout
 from dpc.runtime.results import Publisher, from_leaves
 from dpc.runtime.select import BACKENDS, default_backend, get_backend
+from dpc.runtime.shortcut import Shortcut, shortcut
 from dpc.runtime.transfer import Transfer
 
 if TYPE_CHECKING:
@@ -106,6 +107,7 @@ class Entry:
         self.result = Layout(self.signature.result)
         self.device = None if backend == "interp" else get_backend(backend)
         self._program = program
+        self._shortcut: Shortcut | None = None  # Once it is compiled.
         self.__name__ = name
         self.__doc__ = f"{introspection.doc_comment(self.signature.span)}\n\n{self!r}".lstrip()
 
@@ -127,6 +129,8 @@ class Entry:
             if args or any(layout.type != UNIT for layout in self.params):
                 raise TypeError(self.wrong_count(len(args)))
             args = ((),) * len(self.params)
+        if self._shortcut and (result := self._shortcut(*args)) is not None:
+            return result
         leaves: list[Leaf[Storage]] = []
         for position, arg in enumerate(args):
             try:
@@ -178,7 +182,9 @@ class Entry:
     @cached_property
     def _code(self) -> Code:
         if self.device:
-            return Executable(self.signature, self.device, self._host_code)
+            executable = Executable(self.signature, self.device, self._host_code)
+            self._shortcut = shortcut(self.params, self.result, executable, self.device)
+            return executable
         from dpc.pipeline import compile_entry
 
         return compile_entry(self._program.elaborate(self.signature.name), self.backend)

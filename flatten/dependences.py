@@ -44,7 +44,7 @@ class Dependences:
             return self._direct.keys()
         import networkx  # Only here, as importing it takes as long as compiling most programs.
 
-        graph = networkx.from_dict_of_lists(self._direct, networkx.DiGraph)
+        graph: networkx.DiGraph[int] = networkx.DiGraph(self._direct)
         return networkx.lexicographical_topological_sort(graph.reverse())
 
 

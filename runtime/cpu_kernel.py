@@ -18,13 +18,14 @@ from dpc.runtime.cpu_pool import address_of
 if TYPE_CHECKING:
     from dpc.gpu.kernel import Kernel
 
-_BLOCK = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)
+# With no types to convert its arguments to, a call takes half as long.
+_BLOCK = ctypes.CFUNCTYPE(None)
 # Written out for each kernel, as a loop over the arguments would take longer than a small launch.
 _LAUNCH = """
-def launch(blocks, {params}):
+def launch(machine, blocks, {params}):
     packed = pack({record}, {words})
     if blocks == 1:
-        block(packed, 0, 1)
+        block(packed, zero, one)
     else:
         spread(address, packed, blocks)
     if record[0]:
@@ -52,7 +53,7 @@ def compiled(kernel: Kernel, target: Target) -> Binary:
 def loaded(
     binary: Binary, target: Target, record: NDArray[Any], spread: Callable[[int, bytes, int], None]
 ) -> Callable[..., None]:
-    """A function of the number of blocks and the arguments. `spread` runs blocks on all threads."""
+    """What stands in for `Routine.launch`. `spread` runs blocks on all threads."""
 
     def fail() -> NoReturn:
         _, site, *values = record.tolist()
@@ -69,6 +70,8 @@ def loaded(
         "code": code,  # Only to keep it loaded.
         "address": address,
         "block": _BLOCK(address),
+        "zero": ctypes.c_int64(0),
+        "one": ctypes.c_int64(1),
         "spread": spread,
         "pack": struct.Struct(f"=Q{slots}").pack,
         "record": record.data,

@@ -15,9 +15,8 @@ _SLACK = 16  # Elements.
 _SMALLEST_POOLED = 1 << 20  # Below this, malloc reuses memory by itself.
 _LARGEST_POOLED = 1 << 29
 
-_BYTE = np.dtype(np.uint8)
 _HEADER_BYTES = object.__basicsize__
-_word_at = ctypes.c_size_t.from_address
+_MEMORY = (ctypes.c_uint64 * (1 << 59)).from_address(0)
 
 Bytes = NDArray[np.uint8]
 
@@ -40,14 +39,15 @@ class Pool:
         if not _SMALLEST_POOLED <= size <= _LARGEST_POOLED:
             if size > _LARGEST_POOLED:
                 self.release(size)
-            block = np.empty(size + CACHE_LINE, _BYTE)
-            address = address_of(block)
+            array = np.empty(count + _SLACK + CACHE_LINE // prim.size, prim.dtype)
+            address = address_of(array)
             skip = -address % CACHE_LINE  # So that no vector straddles two lines.
-            return np.ndarray(count, prim.dtype, block, skip), address + skip
+            first = skip // prim.size
+            return array[first : first + count], address + skip
         free = self._free[size := block_size(size)]
         if not free:
             self.release(size)
-        block = free.pop() if free else np.empty(size + CACHE_LINE, _BYTE)
+        block = free.pop() if free else np.empty(size + CACHE_LINE, np.uint8)
         address = address_of(block)
         lease = _ArrayLease(block, address + -address % CACHE_LINE, free)
         layout = {"shape": (count,), "typestr": prim.dtype.str, "version": 3}
@@ -63,4 +63,4 @@ class Pool:
 
 def address_of(array: NDArray[Any]) -> int:
     """`array.ctypes.data`, in a tenth of the time: NumPy's ABI has it after the object's header."""
-    return _word_at(id(array) + _HEADER_BYTES).value
+    return _MEMORY[(id(array) + _HEADER_BYTES) >> 3]

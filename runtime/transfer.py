@@ -36,13 +36,14 @@ class Transfer(Publisher):
         ]
 
     def _dim(self, dim: int | Rows[Storage]) -> int | Rows[Buffer]:
-        if not isinstance(dim, Rows):
-            return dim
-        buffer = self.uploaded.get(id(dim.offsets))
+        return Rows(self.upload_offsets(dim.offsets), dim.total) if isinstance(dim, Rows) else dim
+
+    def upload_offsets(self, offsets: Storage) -> Buffer:
+        buffer = self.uploaded.get(id(offsets))
         if buffer is None:
-            buffer = self.uploaded[id(dim.offsets)] = self._buffer(dim.offsets)
-            self.known_offsets[buffer] = dim.offsets
-        return Rows(buffer, dim.total)
+            buffer = self.uploaded[id(offsets)] = self._buffer(offsets)
+            self.known_offsets[buffer] = offsets
+        return buffer
 
     def _buffer(self, storage: Storage) -> Buffer:
         if not isinstance(storage, Buffer):
@@ -57,9 +58,12 @@ class Transfer(Publisher):
                 self.resident.append(storage)
             return DeviceArray(storage, shape, prim)
         array = self.backend.download(storage)
-        if not storage.writable or id(storage.owner) in self.handed_out:
+        if not storage.writable or (owner := id(storage.owner)) in self.handed_out:
             array = array.copy()
-        self.handed_out.add(id(storage.owner))
+        else:
+            self.handed_out.add(owner)
+        if len(shape) == 1 and prim is storage.prim:
+            return array
         return super().array(array, shape, prim)
 
     def offsets(self, storage: Storage, count: int) -> Any:
