@@ -1,25 +1,26 @@
 """Sweeps a tile of short rows in full vectors, each of which may span several rows.
 
 Row by row, most lanes would be idle and each row's length would be a branch to mispredict. Here
-a first pass marks the element at which each row starts, and packs the variables of the rows that
-have any elements. Elements then find their rows by counting marks, and a segmented scan stops at
+a first pass marks the first few elements of each row, and packs the variables of the rows that
+have any elements. Elements then find their rows by counting heads, and a segmented scan stops at
 them. A last pass picks each row's result from where the row ends. All of that stays on the stack.
 """
 
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 
+from dpc.cpu.vectors import MOST_TABLE_LANES
 from dpc.flatten import segmented as seg
-from dpc.gpu.block import Values, primitive
+from dpc.gpu.block import Values
 from dpc.gpu.builder import Builder, Cell, Cells, Val
-from dpc.gpu.kernel import Memory, Route
+from dpc.gpu.kernel import Coordinate, Memory, Route
 from dpc.gpu.operation import Operation
 from dpc.gpu.row_use import row_variables
 from dpc.gpu.scalar_code import Place
 from dpc.gpu.sweep import Step, Stretch, Sweep, each, steps
 from dpc.gpu.team import Team
-from dpc.gpu.warp import Combiner, distances, shuffle_all, warp_scan
+from dpc.gpu.warp import Combiner, shuffle_all, vector_scan
 from dpc.gpu.words import from_words, to_words, word_count
 from dpc.lang.core import Var
 from dpc.lang.prims import Op, Prim
@@ -28,11 +29,14 @@ _UNROLLED = 4
 
 
 class Heads:
-    """Where the rows of a stretch start, other than its first. It has at most `size` elements."""
+    """Where the rows of a stretch start, other than its first. It has at most `size` elements.
+
+    Each element is marked with its *reach*: its distance from the head of its row, up to a vector.
+    """
 
     def __init__(self, team: Team, stretch: Stretch, size: int) -> None:
         k = team.k
-        self.size, self.stretch, self._team = size + 3 * k.lanes, stretch, team
+        self.size, self.stretch, self._team = size + (_UNROLLED + 1) * k.lanes, stretch, team
         self._marks = Place(k.shared("heads", Prim.U8, self.size), k.const(0) - stretch.start)
         self._marked = Cell(k.const(False, Prim.BOOL))
 
@@ -44,19 +48,21 @@ class Heads:
 
     def _mark(self, operation: Operation) -> None:
         k, stretch = operation.k, self.stretch
-        with k.count(stretch.start, stretch.stop + k.lanes, k.lanes) as at:
-            self._marks.store(at + self._team.rank, k.const(0, Prim.U8))
-        # An empty row marks the start of the next, or the end of the stretch.
+        rank = self._team.rank
+        with k.count(stretch.start, stretch.stop + k.lanes, _UNROLLED * k.lanes) as at:
+            for ahead in range(_UNROLLED):
+                self._marks.store(at + ahead * k.lanes + rank, k.const(k.lanes, Prim.U8))
+        # Each row overwrites what the one before has marked beyond its end. An empty row marks the
+        # start of the next, or the end of the stretch.
         first = stretch.first_row + 1
         unrolled = first + ((stretch.end_row - first).max(0) & -_UNROLLED)
         for start, stop, count in (first, unrolled, _UNROLLED), (unrolled, stretch.end_row, 1):
             with k.count(start, stop, count) as row:
                 for ahead in range(count):
-                    self._marks.store(operation.row_start(row + ahead), k.const(1, Prim.U8))
+                    self._marks.store(operation.row_start(row + ahead) + rank, rank.cast(Prim.U8))
 
-    def at(self, step: Step) -> Val:
-        is_head = self._marks.load(step.start + self._team.rank).differs(0)
-        return is_head if step.present is None else is_head & step.present
+    def reach(self, step: Step) -> Val:
+        return self._marks.load(step.start + self._team.rank).cast(Prim.I32)
 
 
 class FlatSweep(Sweep):
@@ -102,7 +108,8 @@ class FlatSweep(Sweep):
         def pack(step: Step) -> None:
             element, before = self._evaluate(step), count.get()
             count.set(before + team.pack(packed, before, element.values, element.keep))
-            self._put(ranks, step, [_running_count(k, element.keep) + before.cast(Prim.I32)])
+            kept = _running_count(k, k.ballot(element.keep))
+            self._put(ranks, step, [kept + before.cast(Prim.I32)])
 
         def finish(row: Val) -> None:
             (rank,) = self._at_end(ranks, row)
@@ -143,12 +150,12 @@ class FlatSweep(Sweep):
             seen.set(self._has_elements(stretch.first_row).cast(Prim.I64))
 
         def with_row_variables(step: Step) -> None:
-            heads = self._heads.at(step)
-            bits = k.ballot(heads)
-            first = seen.get() + (bits & 1).cast(Prim.I64)
-            seen.set(seen.get() + k.compute(Op.POPC, bits).cast(Prim.I64))
+            is_head = self._heads.reach(step).equals(0)
+            heads = k.ballot(is_head if step.present is None else is_head & step.present)
+            first = seen.get() + (heads & 1).cast(Prim.I64)
+            seen.set(seen.get() + k.compute(Op.POPC, heads).cast(Prim.I64))
             nearby = k.load_all(self._packed, first + self._team.rank)
-            own = _running_count(k, heads & (self._team.rank > 0))
+            own = _running_count(k, heads & ~1)
             words = iter(shuffle_all(k, Route.INDEX, nearby, own))
             self._code.bind(self._variables, [from_words(words, v.prim) for v in self._variables])
             visit(step)
@@ -160,26 +167,23 @@ class FlatSweep(Sweep):
     ) -> Values:
         """Gives the scan's value at the last element."""
         k, carry = self._k, Cells(before)
-        own = k.const(2, Prim.U32) << self._team.rank.cast(Prim.U32)
+
+        def last() -> Values:
+            return shuffle_all(k, Route.INDEX, carry.get(), k.lanes - 1)
 
         def scan(step: Step) -> None:
-            values: Values = self._evaluate(step, monoid.neutral).values
-            heads = k.ballot(self._heads.at(step))
-            for distance in distances(k):
-                # The lanes from `distance` back up to this one, and lane 0 if it is among them.
-                between = own - (own >> distance).max(1)
-                earlier = shuffle_all(k, Route.UP, values, distance)
-                joins = ((heads | 1) & between).equals(0)
-                values = monoid.combine(joins.choose_all(earlier, monoid.neutral), values)
-            goes_on = (heads & (own - 1)).equals(0)
-            take(step, monoid.combine(goes_on.choose_all(carry.get(), monoid.neutral), values))
-            # The next carry does not wait for the result, so that steps overlap.
-            kept = heads.equals(0).choose_all(carry.get(), monoid.neutral)
-            carry.set(monoid.combine(kept, shuffle_all(k, Route.INDEX, values, k.lanes - 1)))
+            reach = self._heads.reach(step)
+            values = vector_scan(k, self._evaluate(step, monoid.neutral).values, monoid, reach)
+            goes_on = reach > k.locate(Coordinate.LANE)
+            carry.set(monoid.combine(goes_on.choose_all(last(), monoid.neutral), values))
+            take(step, carry.get())
+            if step.present is not None:
+                count = k.compute(Op.POPC, k.ballot(step.present)).cast(Prim.I32)
+                carry.set(shuffle_all(k, Route.INDEX, carry.get(), (count - 1).max(0)))
 
         with self._rows() as (_, start, stop):
             self._steps(start, stop, scan)
-        return carry.get()
+        return last()
 
     def _of_open_row(self, total: Values, monoid: Combiner) -> Values:
         begun = self._operation.row_start(self._stretch.open_row) < self._stretch.stop
@@ -206,5 +210,16 @@ class FlatSweep(Sweep):
         )
 
 
-def _running_count(k: Builder, flags: Val) -> Val:
-    return warp_scan(k, [flags.cast(Prim.I32)], primitive(k, Op.ADD, Prim.I32))[0]
+def _running_count(k: Builder, ballot: Val) -> Val:
+    """For each lane, the number of bits that are set up to its own."""
+    if k.lanes > MOST_TABLE_LANES:
+        own = (k.const(2, Prim.U32) << k.locate(Coordinate.LANE, Prim.U32)) - 1
+        return k.compute(Op.POPC, ballot & own).cast(Prim.I32)
+    row = ballot.cast(Prim.I64) * k.lanes + k.locate(Coordinate.LANE, Prim.I64)
+    return k.load(k.table("counts", _running_counts(k.lanes)), row).cast(Prim.I32)
+
+
+@cache
+def _running_counts(lanes: int) -> bytes:
+    sets = range(1 << lanes)
+    return bytes((bits & (2 << lane) - 1).bit_count() for bits in sets for lane in range(lanes))

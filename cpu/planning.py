@@ -3,16 +3,16 @@
 from collections.abc import Callable
 from typing import Any
 
+from dpc.cpu.extents import measure_masked_loads
 from dpc.cpu.launches import Tiling
 from dpc.cpu.plan import Routine, Size
-from dpc.cpu.prefetch import prefetch_gathers
 from dpc.flatten import segmented as seg
 from dpc.gpu.kernel import Kernel
 from dpc.gpu.passes import run_passes
 from dpc.lang.core import Atom
 from dpc.lang.prims import Const
 
-PASSES = (prefetch_gathers,)
+PASSES = (measure_masked_loads,)
 
 
 def routine(build: Callable[..., Kernel], *args: Any) -> Routine:

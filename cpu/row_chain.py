@@ -42,8 +42,7 @@ def _run(sweeper: Sweeper, operation: Operation) -> Values:
         rows = Stretch(zero, zero, zero + 1, stretch.first_row, stretch.open_row)
         Sweep(sweeper.team, operation, rows).map()
     elif isinstance(action, seg.SegRed):
-        blank = operation.scalars(action.monoid.neutral)
-        return sweeper.sweep(operation, lambda sweep: sweep.reduce(action), blank)
+        return sweeper.reduce(operation)
     else:
         sweeper.sweep(operation, lambda sweep: sweep.map())
     return ()

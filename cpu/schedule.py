@@ -114,11 +114,9 @@ def _tile_kernel(op: seg.SegOp, lanes: int, size: int, streams: Collection[Var])
     sweeper = Sweeper(team, stretch, size, streams)
     match action := op.action:
         case seg.SegRed():
-            blank = operation.scalars(action.monoid.neutral)
-            total = sweeper.sweep(operation, lambda sweep: sweep.reduce(action), blank)
-            seg_red.leave(operation, action, stretch, total)
+            seg_red.leave(operation, action, stretch, sweeper.reduce(operation))
         case seg.SegScan():
-            scan_tile(sweeper, operation, size)
+            scan_tile(sweeper, operation)
         case seg.SegFilter():
             filter_tile(sweeper, operation, size)
         case _:

@@ -8,25 +8,23 @@ from dpc.flatten import segmented as seg
 from dpc.gpu.access import Access, is_costly
 from dpc.gpu.builder import Val
 from dpc.gpu.operation import Operation
+from dpc.gpu.row_use import RowUse, is_segmented, row_use
 from dpc.gpu.scalar_code import Place
-from dpc.gpu.sweep import Step, Stretch, Sweep, each, steps
+from dpc.gpu.sweep import Step, each, steps
 from dpc.gpu.warp import combiner
-from dpc.lang import core
-from dpc.lang.core import Stmt, Type, Var
 from dpc.lang.prims import Prim
 
 
-def scan_tile(sweeper: Sweeper, operation: Operation, size: int) -> None:
+def scan_tile(sweeper: Sweeper, operation: Operation) -> None:
     """Totals what the next tile needs, which with short rows is next to nothing, and then scans."""
     k, stretch, op, access = operation.k, sweeper.stretch, operation.op, Access(operation.op)
-    action = op.action
+    spans_rows = row_use(op) is not RowUse.NONE and not is_segmented(op)
+    if is_costly(op) or access.gathers or access.by_row or spans_rows:
+        operation = sweeper.staged(operation)
+    action = operation.op.action
     assert isinstance(action, seg.SegScan)
     chain = Chain(k, [value.prim for value in action.values])
-    if is_costly(op) or access.gathers or access.by_row or (op.space.rows and not action.segmented):
-        operation, action = _staged(sweeper, operation, action, size)
-        if not action.segmented:
-            sweeper = Sweeper(sweeper.team, _as_one_row(stretch), None, sweeper.streams)
-    monoid, last = combiner(operation, action.monoid), sweeper.stretch
+    monoid, last = combiner(operation, action.monoid), stretch
     is_first, goes_through = block_number(k).equals(0), k.const(True, Prim.BOOL)
     if action.segmented:
         start = operation.row_start(stretch.open_row).max(stretch.start)
@@ -35,7 +33,7 @@ def scan_tile(sweeper: Sweeper, operation: Operation, size: int) -> None:
         goes_through = stretch.first_row.equals(stretch.open_row)
     unsaved = Operation(k, replace(operation.op, saves=()), operation.code)
     totalling = seg.SegRed((), action.values, action.monoid, segmented=False)
-    total = Sweep(sweeper.team, unsaved, last).reduce(totalling)
+    total = Sweeper(sweeper.team, last, None).sweep(unsaved, lambda s: s.reduce(totalling))
     with k.when(~goes_through):
         chain.publish(total)
     with chain.received(monoid.neutral, is_first) as before:
@@ -45,32 +43,6 @@ def scan_tile(sweeper: Sweeper, operation: Operation, size: int) -> None:
         if action.exclusive:
             with k.when(is_first):
                 k.store_all(operation.outputs, 0, monoid.neutral)
-
-
-def _as_one_row(stretch: Stretch) -> Stretch:
-    zero = stretch.start.builder.const(0)
-    return Stretch(zero, zero, zero + 1, stretch.start, stretch.stop)
-
-
-def _staged(
-    sweeper: Sweeper, operation: Operation, action: seg.SegScan, size: int
-) -> tuple[Operation, seg.SegScan]:
-    """Computes the elements onto the stack, so that they are computed once. Gives their scan."""
-    k, op, code = operation.k, operation.op, operation.code
-    stages = [Var("stage", Type(value.prim, (False,))) for value in action.values]
-    for stage in stages:
-        memory = k.shared("stage", stage.prim, size)
-        code.places[stage] = Place(memory, k.const(0) - sweeper.stretch.start)
-    saves = op.saves + tuple(map(seg.Save, stages, action.values))
-    sweeper.sweep(Operation(k, replace(op, saves=saves, action=None), code), lambda s: s.map())
-    values = tuple(Var("staged", stage.type.row) for stage in stages)
-    loads = tuple(
-        Stmt((value,), core.Index(stage, op.space.position), op.span)
-        for value, stage in zip(values, stages, strict=True)
-    )
-    space = op.space if action.segmented else replace(op.space, rows=None)
-    action = replace(action, values=values)
-    return Operation(k, seg.SegOp(space, (), loads, (), action, op.span), code), action
 
 
 def filter_tile(sweeper: Sweeper, operation: Operation, size: int) -> None:

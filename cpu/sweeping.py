@@ -1,19 +1,22 @@
 """Chooses how a CPU's kernel sweeps an operation: with how many lanes, and in which manner."""
 
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 
 from dpc.cpu.flat_sweep import FlatSweep, Heads
+from dpc.cpu.row_totals import RowTotals
 from dpc.cpu.target import Target
 from dpc.flatten import segmented as seg
 from dpc.gpu.access import Access, is_costly
 from dpc.gpu.block import Values
 from dpc.gpu.builder import Cells
 from dpc.gpu.operation import Operation
-from dpc.gpu.row_use import RowUse, row_use, row_variables
+from dpc.gpu.row_use import RowUse, is_segmented, row_use, row_variables
+from dpc.gpu.scalar_code import Place
 from dpc.gpu.sweep import Stretch, Sweep, by_position
 from dpc.gpu.team import Team
 from dpc.gpu.words import word_count
-from dpc.lang.core import Var
+from dpc.lang.core import Index, Stmt, Type, Var
 
 _MOST_LANES = 16
 _LOOPING_TILE = 512  # With a loop in each element, even so few are worth a thread.
@@ -33,6 +36,8 @@ def lanes_for(ops: Sequence[seg.SegOp], target: Target) -> int:
     if not any(map(_is_worth_vectors, ops)):
         return 1
     lanes = target.vector_bytes // max([4, *(width for op in ops for width in _widths(op))])
+    if any(row_use(op) is not RowUse.NONE for op in ops):
+        lanes = max(lanes, min(8, target.vector_bytes // 4))  # Most short rows then take one step.
     return min(_MOST_LANES, 2 * lanes) if all(map(_waits_for_itself, ops)) else lanes
 
 
@@ -97,6 +102,12 @@ class Sweeper:
     ) -> Values:
         """Gives what `run` does, which has the types of `blank`."""
         k, team, stretch, op = self.team.k, self.team, self.stretch, operation.op
+        if op.space.rows and row_use(op) is RowUse.NONE:
+            zero, rowless = k.const(0), replace(op, space=replace(op.space, rows=None))
+            one_row = Stretch(zero, zero, zero + 1, stretch.start, stretch.stop)
+            return (
+                run(Sweep(team, Operation(k, rowless, operation.code), one_row, self.streams)) or ()
+            )
         if not self._size or k.lanes == 1 or not sweeps_flat(op):
             return run(Sweep(team, operation, stretch, self.streams)) or ()
         streamed = any(output in self.streams for output in by_position(op))
@@ -112,3 +123,39 @@ class Sweeper:
         with k.otherwise():
             results.set(run(Sweep(team, operation, stretch, self.streams)) or ())
         return results.get()
+
+    def reduce(self, operation: Operation) -> Values:
+        """Gives the total in the open row."""
+        op, action = operation.op, operation.op.action
+        assert isinstance(action, seg.SegRed)
+        if not (self._size and self.team.size > 1 and _totals_rows(op)):
+            blank = operation.scalars(action.monoid.neutral)
+            return self.sweep(operation, lambda sweep: sweep.reduce(action), blank)
+        if (is_costly(op) or op.saves or Access(op).gathers) and sweeps_flat(op):
+            return self.reduce(self.staged(operation))
+        return RowTotals(self.team, operation, self.stretch, self.streams).reduce(action)
+
+    def staged(self, operation: Operation) -> Operation:
+        """Computes the elements onto the stack, in full vectors. Gives the action on those."""
+        k, op, code = operation.k, operation.op, operation.code
+        assert op.action and self._size
+        saved = {save.value: save.output for save in op.saves if save.output not in self.streams}
+        saves = list(op.saves)
+        for value in (value for value in op.action.values if value not in saved):
+            saved[value] = stage = Var("stage", Type(value.prim, (False,)))
+            memory = k.shared("stage", value.prim, self._size)
+            code.places[stage] = Place(memory, k.const(0) - self.stretch.start)
+            saves.append(seg.Save(stage, value))
+        self.sweep(Operation(k, replace(op, saves=tuple(saves), action=None), code), Sweep.map)
+        values = tuple(Var("staged", Type(value.prim)) for value in op.action.values)
+        loads = tuple(
+            Stmt((new,), Index(saved[old], op.space.position), op.span)
+            for new, old in zip(values, op.action.values, strict=True)
+        )
+        action = replace(op.action, values=values)
+        return Operation(k, seg.SegOp(op.space, (), loads, (), action, op.span), code)
+
+
+def _totals_rows(op: seg.SegOp) -> bool:
+    action = op.action
+    return isinstance(action, seg.SegRed) and is_segmented(op) and action.monoid.commutative

@@ -40,7 +40,9 @@ class _VectorEmitter(Emitter):
         self._streams = False
         self._uniformity = Uniformity(kernel)
         self._first_lanes: dict[ir.Operand, Typed] = {}  # Of the consecutive values.
-        self._counts = {kernel.params[at]: self.f.fresh() for at in ir.measured(kernel)}
+        self._extents = {
+            kernel.params[at]: Typed("i64", self.f.fresh()) for at in ir.measured(kernel)
+        }
         self._mask: Typed | None = None  # None while all lanes run.
         self._declared_under: dict[ir.Variable, Typed | None] = {}
 
@@ -54,10 +56,11 @@ class _VectorEmitter(Emitter):
             else:
                 self.values[param] = Typed(llvm_type(param.prim), f.fresh())
                 params.append(str(self.values[param]))
-        params += [f"i64 {count}" for count in self._counts.values()]
+        params += map(str, self._extents.values())
         for memory in self.kernel.shared:
             array = f"[{memory.size} x {llvm_type(stored(memory.prim))}]"
-            self.pointers[memory] = f.alloca(array, align=64)
+            table = memory.contents and self._vectors.table(memory.contents)
+            self.pointers[memory] = table or f.alloca(array, align=64)
         self.code(self.kernel.body)
         if self._streams:  # Streaming stores are not ordered with the pool's own.
             f.call("void", "llvm.x86.sse.sfence")
@@ -94,14 +97,17 @@ class _VectorEmitter(Emitter):
                 self._store(stmt)
             case ir.Pack():
                 self._pack(stmt)
-            case ir.Prefetch():
-                self._prefetch(stmt)
+            case ir.Prefetch(memory, index):
+                at = self.address(memory, self.scalar(index))
+                self.f.call("void", "llvm.prefetch.p0", at, *_READ_DATA_INTO_ALL_CACHES)
             case ir.Shuffle():
                 self.values[stmt.target] = self._shuffle(stmt)
             case ir.Ballot(target, condition):
                 self.values[target] = self.f.convert(
                     "zext", self._bits(self._vector(condition)), "i32"
                 )
+            case ir.Extent(target, memory):
+                self.values[target] = self._extents[memory]
             case ir.Pause():
                 self.f.call("i32", "sched_yield")
             case ir.Require():
@@ -143,6 +149,8 @@ class _VectorEmitter(Emitter):
             self._consecutive(stmt.target, self.values[stmt.target])
         else:
             self.compute(stmt, [self._vector(arg) for arg in stmt.args], self._lanes)
+        if stmt.op is Op.CAST and stmt.args[0].prim is Prim.U8 and stmt.target.prim is Prim.I32:
+            self.values[stmt.target] = self._vectors.kept_wide(self.values[stmt.target])
         widens = stmt.op is Op.CAST and stmt.target.prim is Prim.I64
         if widens and stmt.args[0] in self._loaded_from:
             self._loaded_from[stmt.target] = self._loaded_from[stmt.args[0]]
@@ -209,12 +217,29 @@ class _VectorEmitter(Emitter):
             )
         at = self.address(memory, self._first_lanes[index])
         if self._mask:
-            return self.f.call(
-                type, f"llvm.masked.load.{overload(prim, lanes)}.p0", at, align, self._mask, zeros
+            f, result, fits = (
+                self.f,
+                self.f.alloca(type),
+                self._fits(memory, self._first_lanes[index]),
             )
+            with f.when(self._expected(fits, True)):
+                whole = f.let(
+                    type, f"freeze {f.let(type, f'load {type}, {at}, align {prim.size}')}"
+                )
+                f.do(f"store {whole}, {result}")
+            with f.when(self._expected(f.let("i1", f"xor {fits}, true"), False)):
+                name = f"llvm.masked.load.{overload(prim, lanes)}.p0"
+                f.do(f"store {f.call(type, name, at, align, self._mask, zeros)}, {result}")
+            return f.let(type, f"load {type}, {result}")
         if not memory.writable and prim.is_integer:
             self._loaded_from[load.target] = prim, at
         return self.f.let(type, f"load {type}, {at}, align {prim.size}")
+
+    def _fits(self, memory: ir.Memory, first: Typed) -> Typed:
+        """Whether a whole vector is in range. An idle lane may be before the start, too."""
+        f, extent = self.f, self._extents.get(memory) or constant(i64(memory.size or 0))
+        starts = f.call("i64", "llvm.usub.sat.i64", extent, constant(i64(self._lanes - 1)))
+        return f.let("i1", f"icmp ult {f.convert('sext', first, 'i64')}, {starts.name}")
 
     def _gather_by_scalars(self, memory: ir.Memory, prim: Prim, indices: Typed) -> Typed:
         """Reading the indices again is cheaper than taking them out of their vector."""
@@ -252,21 +277,6 @@ class _VectorEmitter(Emitter):
             self._streams = True
         else:
             f.do(f"store {bits}, {at}, align {prim.size}")
-
-    def _prefetch(self, stmt: ir.Prefetch) -> None:
-        f, prim, lanes = self.f, stmt.indices.prim, self._lanes
-        first = f.let("i64", f"add {self._first_lanes[stmt.index]}, {stmt.distance}")
-        last = f.let("i64", f"add {first}, {lanes}")
-        # A lane that is not running may be before the start, so the test is unsigned.
-        fits = [
-            f.let("i1", f"icmp ule {end}, {self._counts[stmt.indices]}") for end in (first, last)
-        ]
-        with f.when(f.binary("and", *fits)):
-            for lane in range(lanes):
-                at = self.address(stmt.indices, f.let("i64", f"add {first}, {lane}"))
-                index = f.let(llvm_type(prim), f"load {llvm_type(prim)}, {at}")
-                target = self.address(stmt.memory, self.arithmetic(prim).cast(index, Prim.I64))
-                f.call("void", "llvm.prefetch.p0", target, *_READ_DATA_INTO_ALL_CACHES)
 
     def _pack(self, stmt: ir.Pack) -> None:
         value = self.to_memory(self._vector(stmt.value), stmt.memory.prim, self._lanes)

@@ -1,12 +1,13 @@
 """Moving the lanes of LLVM vectors about, in the forms that become single instructions."""
 
 from collections.abc import Iterable, Sequence
+from functools import cache
 
 from dpc.cpu.target import Target
 from dpc.gpu.llvm_text import Function, Typed, overload, vector
 from dpc.lang.prims import Prim
 
-_MOST_TABLE_LANES = 8
+MOST_TABLE_LANES = 8  # A table has a row for each set of lanes.
 
 
 def numbers(values: Iterable[int], type: str = "i32") -> Typed:
@@ -23,6 +24,13 @@ def shape(value: Typed) -> tuple[int, str]:
 class Vectors:
     def __init__(self, function: Function, target: Target) -> None:
         self.f, self.target = function, target
+        self._tables: dict[bytes, Typed] = {}
+
+    def table(self, contents: bytes) -> Typed:
+        pointer = self._tables.setdefault(contents, Typed("ptr", f"@table{len(self._tables)}"))
+        text = f'[{len(contents)} x i8] c"\\' + contents.hex("\\") + '"'
+        self.f.declare(f"{pointer.name} = internal constant {text}, align 64")
+        return pointer
 
     def extract(self, value: Typed, lane: Typed | int) -> Typed:
         at = Typed("i32", str(lane)) if isinstance(lane, int) else lane
@@ -54,12 +62,19 @@ class Vectors:
         lanes = range(shape(value)[0])
         return self.assembled([self.extract(value, self.extract(sources, n)) for n in lanes])
 
+    def kept_wide(self, words: Typed) -> Typed:
+        """Hides that i32s were bytes. LLVM would compare the bytes, and then widen each mask."""
+        f, lanes = self.f, shape(words)[0]
+        floats = f.convert("bitcast", words, vector("float", lanes))
+        fenced = f.call(floats.type, f"llvm.arithmetic.fence.v{lanes}f32", floats)
+        return f.convert("bitcast", fenced, words.type)
+
     def pack(self, at: Typed, value: Typed, prim: Prim, chosen: Typed) -> None:
         """Stores the lanes whose bits are set side by side, a register at a time."""
         f, (lanes, element) = self.f, shape(value)
         compresses = self.target.register_bytes == 64 and prim.size >= 4
         width = min(lanes, self.target.register_bytes // prim.size)
-        width = width if compresses else min(width, _MOST_TABLE_LANES)
+        width = width if compresses else min(width, MOST_TABLE_LANES)
         for first in range(0, lanes, width):
             part = self.permuted(value, range(first, first + width))
             bits = f.let("i32", f"and {f.let('i32', f'lshr {chosen}, {first}')}, {2**width - 1}")
@@ -79,16 +94,15 @@ class Vectors:
         f, lanes, halves = self.f, shape(value)[0], 1 + (prim.size == 8)
         if halves > 1:
             value = f.convert("bitcast", value, vector("i32", 2 * lanes))
-        name, row = f"@packing{lanes}x{halves}", vector("i8", lanes * halves)
-        f.declare(f"{name} = internal constant {_packing_table(lanes, halves)}, align 64")
-        at = f.let("ptr", f"getelementptr [{lanes * halves} x i8], ptr {name}, {bits}")
+        table, row = self.table(_packing_table(lanes, halves)), vector("i8", lanes * halves)
+        at = f.let("ptr", f"getelementptr [{lanes * halves} x i8], {table}, {bits}")
         sources = f.convert("zext", f.let(row, f"load {row}, {at}"), vector("i32", lanes * halves))
         return self.permuted_by(value, sources)
 
 
-def _packing_table(lanes: int, halves: int) -> str:
+@cache
+def _packing_table(lanes: int, halves: int) -> bytes:
     """For each set of lanes, their parts in order, padded with part 0."""
     parts = range(lanes * halves)
     rows = [bytes(n for n in parts if chosen >> n // halves & 1) for chosen in range(1 << lanes)]
-    data = b"".join(row.ljust(len(parts), b"\0") for row in rows)
-    return f'[{len(data)} x i8] c"\\' + data.hex("\\") + '"'
+    return b"".join(row.ljust(len(parts), b"\0") for row in rows)

@@ -163,6 +163,10 @@ class Builder:
         self._shared.append(memory := ir.Memory(name, prim, True, size, per_warp))
         return memory
 
+    def table(self, name: str, contents: bytes) -> ir.Memory:
+        self._shared.append(ir.Memory(name, Prim.U8, False, len(contents), contents=contents))
+        return self._shared[-1]
+
     def mailbox(self, prim: Prim) -> ir.Memory:
         """Warp memory with an element for each lane. Each use is over before the next begins."""
         if prim not in self._mailboxes:

@@ -95,8 +95,6 @@ class _Checker:
                 return target.prim is Prim.BOOL and _all_are(memory.prim, [expected, value])
             case ir.Pack(memory, _, value, lanes):
                 return value.prim is memory.prim and lanes.prim is Prim.U32
-            case ir.Prefetch(_, indices):
-                return indices.prim.is_integer
             case ir.Shuffle(target, _, value, amount):
                 return target.prim is value.prim and amount.prim is Prim.I32
             case ir.Ballot(target, condition):
@@ -107,7 +105,7 @@ class _Checker:
                 require(site < len(self._kernel.failures), f"there is no failure {site}")
                 shown = [p for p in self._kernel.failures[site].message if isinstance(p, Prim)]
                 return condition.prim is Prim.BOOL and shown == [value.prim for value in values]
-            case ir.Attempt() | ir.Barrier() | ir.Fence() | ir.Pause():
+            case ir.Attempt() | ir.Barrier() | ir.Fence() | ir.Pause() | ir.Prefetch():
                 return True
             case _:
                 assert_never(stmt)

@@ -38,6 +38,7 @@ class Memory:
 
     Memory that a kernel writes overlaps no other. If it is `per_warp`, each warp has its own. That
     takes only plain loads and stores, and needs no barrier, as all lanes must store together.
+    One with `contents` is a constant table. CPU only.
     """
 
     name: str
@@ -45,6 +46,7 @@ class Memory:
     writable: bool
     size: int | None = None
     per_warp: bool = False
+    contents: bytes = b""
 
 
 @dataclass(frozen=True, slots=True)
@@ -222,15 +224,10 @@ class Pack:
 
 @dataclass(frozen=True, slots=True)
 class Prefetch:
-    """A hint that `memory[indices[index + distance]]` will be read. `index` is consecutive.
-
-    It reads nothing that is out of range. CPU only.
-    """
+    """A hint that the uniform `index` will be read. It may be out of range. CPU only."""
 
     memory: Memory
-    indices: Memory
     index: Operand
-    distance: int
 
 
 class Route(Enum):
@@ -352,5 +349,4 @@ def may_fail(code: Code) -> bool:
 def measured(kernel: Kernel) -> list[int]:
     """The places of the parameters whose extents the kernel needs."""
     asked = {stmt.memory for stmt in walk(kernel.body) if isinstance(stmt, Extent)}
-    asked |= {stmt.indices for stmt in walk(kernel.body) if isinstance(stmt, Prefetch)}
     return [place for place, param in enumerate(kernel.params) if param in asked]

@@ -93,7 +93,9 @@ class Function:
         return self.let(left.type, f"{instruction} {left}, {right.name}")
 
     def select(self, condition: Typed, if_true: Typed, if_false: Typed) -> Typed:
-        return self.let(if_true.type, f"select {condition}, {if_true}, {if_false}")
+        """Without the hint, LLVM turns many a scalar select back into a branch."""
+        choice = f"select {condition}, {if_true}, {if_false}"
+        return self.let(if_true.type, choice + ", !unpredictable !{}")
 
     def convert(self, instruction: str, value: Typed, type: str) -> Typed:
         return value if value.type == type else self.let(type, f"{instruction} {value} to {type}")

@@ -271,8 +271,8 @@ def steps(
         return
     cursor = Cell(start)
 
-    def whole_steps(limit: Val) -> None:
-        with k.repeat(lambda: limit - cursor.get() > team.size):
+    def whole_steps(left_over: int) -> None:
+        with k.repeat(lambda: stop - cursor.get() >= team.size + left_over):
             visit(Step(cursor.get(), None))
             cursor.set(cursor.get() + team.size)
 
@@ -281,14 +281,16 @@ def steps(
 
     if not aligned:
         # A row that fits one vector takes no branch that its length could make unpredictable.
-        whole_steps(stop)
+        whole_steps(1)
         return last_step(stop)
     with k.repeat(lambda: cursor.get() < stop):
-        boundary = cursor.get() + (team.size - 1) & -team.size
-        limit = (cursor.get() < boundary).choose(boundary.min(stop), stop)
-        whole_steps(limit)
-        last_step(limit)
-        cursor.set(limit)
+        with k.when((cursor.get() & team.size - 1).equals(0)):
+            whole_steps(0)
+        # A plain store into a cache line that is being streamed stalls, so none is made idly.
+        with k.when(cursor.get() < stop):
+            limit = (cursor.get() + team.size & -team.size).min(stop)
+            last_step(limit)
+            cursor.set(limit)
 
 
 def each(team: Team, start: Val, stop: Val, visit: Callable[[Val], None]) -> None:

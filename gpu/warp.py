@@ -84,3 +84,21 @@ def warp_scan(
         earlier = from_lane_before(k, values, distance, reach, monoid.neutral)
         values = monoid.combine(earlier, values)
     return list(values)
+
+
+def vector_scan(
+    k: Builder, values: Sequence[Val], monoid: Combiner, reach: Val | None = None
+) -> list[Val]:
+    """`warp_scan` for a CPU, where a shuffle is cheaper the nearer it stays.
+
+    Runs of lanes double in length: the second half of each takes in the last lane of the first.
+    """
+    lane = k.locate(Coordinate.LANE)
+    for half in distances(k):
+        source = lane & -2 * half | half - 1
+        joins = (
+            source < lane if reach is None else (source < lane).choose(lane - source, 255) <= reach
+        )
+        earlier = shuffle_all(k, Route.INDEX, values, source)
+        values = monoid.combine(joins.choose_all(earlier, monoid.neutral), values)
+    return list(values)

@@ -1,0 +1,24 @@
+"""Asks for the extent of each buffer that a kernel reads in order under a mask.
+
+A masked load does not start the hardware's prefetcher on all processors: summing short rows took
+1.8 times as long on a Zen 3. Knowing the extent, the vector code can nearly always load it all.
+"""
+
+from dataclasses import replace
+
+from dpc.gpu import kernel as ir
+from dpc.gpu.uniformity import Spread, Uniformity
+from dpc.lang.prims import Prim
+
+
+def measure_masked_loads(kernel: ir.Kernel) -> ir.Kernel:
+    uniformity = Uniformity(kernel)
+    masked = {
+        load.memory: None
+        for stmt in ir.walk(kernel.body)
+        if isinstance(stmt, ir.If | ir.Loop) and not uniformity.uniform(stmt.condition)
+        for load in ir.walk(ir.nested_code(stmt))
+        if isinstance(load, ir.Load) and uniformity.of(load.index) is Spread.CONSECUTIVE
+    }
+    extents = [ir.Extent(ir.Value(Prim.I64), memory) for memory in masked if not memory.size]
+    return replace(kernel, body=(*extents, *kernel.body))
