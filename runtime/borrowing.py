@@ -20,6 +20,8 @@ def adopt(value: Any) -> Any:
     try:
         if not hasattr(type(value), "__dlpack__"):
             return _on_gpu(value.__cuda_array_interface__, value)
+        if hasattr(value, "resolve_neg"):  # PyTorch negates lazily, and its capsule omits that.
+            value = value.resolve_neg()
         kind, number = value.__dlpack_device__()
         if kind in (dlpack.CPU, dlpack.CUDA_HOST):
             return np.from_dlpack(value)

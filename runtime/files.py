@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -27,8 +28,8 @@ _ARGUMENT = re.compile(r"(?i)(.*\.(npy|npz|json|mtx|parquet|arrow))/?(?::(.+))?"
 _TABLES = ("parquet", "arrow")
 # What the libraries raise for a file that is missing, damaged or of another format.
 _UNREADABLE = (
-    *(OSError, ValueError, TypeError, EOFError, OverflowError, RecursionError, MemoryError),
-    *(KeyError, NotImplementedError, zlib.error),
+    *(OSError, ValueError, TypeError, EOFError, OverflowError, RuntimeError, MemoryError),
+    *(KeyError, SyntaxError, TokenError, zlib.error),
 )
 
 

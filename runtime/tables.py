@@ -57,7 +57,7 @@ def read(path: Path, format: str, column: str | None, layout: Layout) -> Any:
         size = f"its {path.stat().st_size} bytes are" if path.is_file() else "it is"
         raise ValueError(f"{size} not whole {format.title()} data: {error}") from None
     if layout.is_tabular and _ONE_VALUE not in (data.schema.metadata or {}):
-        return table
+        return arrow.adopt(table, layout)
     if len(table) != 1:
         raise Misfit(ValueError, f"expected one row for {layout.type}, got {len(table)}")
     row = to_leaves(table, Layout(ArrayOf(layout.type)))

@@ -75,6 +75,12 @@ def test_host_tensors_are_not_copied():
         twice(Tensor(MATRIX.astype(">f4")))
 
 
+def test_a_lazy_negation_is_carried_out():
+    tensor = Tensor(MATRIX)
+    tensor.resolve_neg = lambda: Tensor(-MATRIX)
+    assert dpc.compile(SOURCE, backend="interp").twice(tensor)[0, 1] == -2
+
+
 @pytest.mark.parametrize("backend", ["cpu"], indirect=True)
 def test_writing_to_an_export_changes_only_that_array(module):
     xs = dpc.to_device(np.ones(2, np.float32), "cpu")

@@ -41,6 +41,17 @@ def test_halves_and_sums_compare_by_value(dpc):
     assert "1 passed, 1 failed" in dpc("test t.dp")[1]
 
 
+def test_random_sums(dpc):
+    write(
+        "-- ==",
+        "-- random input { #none [40](#some [3]f16 i8 | #none) } output { true }",
+        "type t = #none | #some ([]f16) i8",
+        "def size (x: t) = match x case #none -> 0 case #some xs _ -> length xs",
+        "entry main (x: t) (xs: []t) = size x == 0 && all (\\n -> any (== n) (map size xs)) [0, 3]",
+    )
+    assert dpc("test t.dp")[1].startswith("1 passed")
+
+
 def test_jobs_and_selection(dpc):
     for name in "ab":
         cases = "-- input { 1 } output { 1 }", "-- slow input { 1 } output { 2 }"
@@ -197,3 +208,13 @@ def test_the_doctor_really_runs_a_program(dpc, monkeypatch):
     assert status == 1
     assert re.search(r"sim +does not work", out)
     assert re.search(r"interp +works", out)
+
+
+def test_the_doctor_lists_the_extras(dpc, monkeypatch):
+    declared = ['pytest>=1; extra == "one"', 'absent.package; extra == "two"', "numpy>=2"]
+    monkeypatch.setattr("dpc.tools.doctor.BACKENDS", ("interp",))
+    monkeypatch.setattr("importlib.metadata.requires", lambda name: declared)
+    assert dpc("doctor")[1].endswith(
+        f"  one      has pytest {pytest.__version__}\n"
+        "  two      lacks absent.package: pip install 'dpc[two]'\n"
+    )

@@ -406,6 +406,14 @@ def test_arrays_of_an_archive(tmp_path):
         load(path, array("..", I32))
 
 
+def test_a_damaged_header(tmp_path):
+    path = tmp_path / "a.npy"
+    np.save(path, MATRIX)
+    path.write_bytes(path.read_bytes().replace(b"}", b" "))
+    with pytest.raises(RunError, match=r"cannot read .*a\.npy"):
+        load(path, array("..", I32))
+
+
 def test_files_are_never_unpickled(tmp_path):
     objects = np.array([1, 2], object)
     np.save(tmp_path / "a.npy", objects)

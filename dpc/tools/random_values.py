@@ -17,10 +17,14 @@ from dpc.runtime.layout import Layout
 from dpc.runtime.reader import Reader
 from dpc.runtime.results import Publisher, from_leaves
 
-# What tells a type from a literal: after any brackets and sizes, there is the name of a type.
-_TYPE = re.compile(rb"(?:\[[?\d_]*\]|[(\s]|\{\s*[\w']+\s*:)*(?:[iuf]\d+|bool)\b(?!\.)")
+# What tells a type from a literal: after any brackets, sizes and constructors, there is the name of
+# a type or a `|`.
+_TYPE = re.compile(
+    rb"(?:\[[?\d_]*\]|\(\s*#[\w']+|[(\s]|\{\s*[\w']+\s*:)*(?:(?:[iuf]\d+|bool)\b(?!\.)|\|)"
+)
 _DIMENSION = re.compile(rb"\[(\??)(\d[\d_]*)?\]")
 _NAME = re.compile(rb"[\w']+")
+_CONSTRUCTOR = re.compile(rb"#[\w']+")
 _LONGEST_ROW = 16  # For a plain `[?]`.
 
 
@@ -50,7 +54,7 @@ def read_shape(reader: Reader, type: ValueType) -> Shape:
         case RecordOf():
             return Shape((), _read_fields(reader, type))
         case SumOf():
-            reader.fail("a random input cannot hold a sum type")
+            return Shape((), _read_payloads(reader, type))
     if not reader.accept(str(type).encode()):
         reader.expected(type)
     return Shape(())
@@ -71,6 +75,20 @@ def _read_fields(reader: Reader, record: RecordOf) -> dict[str, Shape]:
         if missing:
             reader.expect(b",")
     reader.expect(b")" if record.is_tuple else b"}")
+    return shapes
+
+
+def _read_payloads(reader: Reader, type: SumOf) -> dict[str, Shape]:
+    missing, shapes = dict(type.variants), {TAG: Shape(())}
+    reader.expect(b"(")
+    while missing:
+        found = _CONSTRUCTOR.match(reader.data, reader.position)
+        if not found or (name := found[0].decode()) not in missing:
+            reader.expected(f"another constructor of {type}")
+        reader.move_to(found.end())
+        parts = {str(n): read_shape(reader, part) for n, part in enumerate(missing.pop(name))}
+        shapes[name] = parts["0"] if len(parts) == 1 else Shape((), parts)
+        reader.expect(b"|" if missing else b")")
     return shapes
 
 
