@@ -6,7 +6,7 @@ needs only (i, k), only (j, k) or only k into *panels* in shared memory. Each th
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from math import isqrt
 
@@ -114,6 +114,8 @@ def _pitch(axis: _Axis) -> int:
 
 class TiledProduct:
     def __init__(self, op: SegOp, product: Product, action: SegRed) -> None:
+        if product.counts[1] == i64(1):  # With no i, nothing would share a panel of (j, k).
+            product = replace(product, by_jk=(), by_ijk=product.by_jk + product.by_ijk)
         self._counts = [Size.of(count, op.parameters) for count in product.counts]
         self._work = max(1, code_size(product.by_ijk + operator_code(op)))
         self._parts = Parts(op, action)

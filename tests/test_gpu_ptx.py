@@ -3,18 +3,20 @@
 import ctypes
 import json
 import re
+import shutil
+import subprocess
 from itertools import product
 
 import numpy as np
 import pytest
-from gpu_support import Operation, outputs_for, simple
+from gpu_support import Operation, monoid, outputs_for, simple
 
-from dpc.flatten.segmented import SegRed
+from dpc.flatten.segmented import SegHist, SegRed, SegScan
 from dpc.gpu.ptx import architecture, to_ptx
 from dpc.gpu.schedule import kernels
 from dpc.lang.errors import RunError
 from dpc.lang.evaluate import evaluate
-from dpc.lang.prims import LIBRARY_CALLS, Op, Prim, result_prim, well_typed
+from dpc.lang.prims import LIBRARY_CALLS, TRUE, Const, Op, Prim, i64, result_prim, well_typed
 from dpc.runtime.select import get_backend
 
 on_cuda = pytest.mark.parametrize("backend", ["cuda"], indirect=True)
@@ -70,10 +72,8 @@ def edge_values(prim):
     return np.concatenate([small, np.array([limits.min, limits.max], prim.dtype)])
 
 
-@on_cuda
-@pytest.mark.parametrize("prim", Prim)
-def test_each_operation_gives_what_the_reference_does(backend, prim):
-    o, device = Operation("flat"), get_backend(backend)
+def every_operation(prim):
+    o = Operation("flat")
     (xs, x), (ys, y), (ns, n) = o.element_of(prim), o.element_of(prim), o.element_of(Prim.I32)
     cases = [(Op.LDEXP, (x, n), prim), *((Op.CAST, (x,), to) for to in Prim)]
     cases += [(Op.BITCAST, (x,), to) for to in Prim if Prim.BOOL not in (prim, to)]
@@ -82,6 +82,13 @@ def test_each_operation_gives_what_the_reference_does(backend, prim):
             cases.append((op, args, result_prim(op, (prim,))))
     cases = [c for c in cases if well_typed(c[0], tuple(arg.prim for arg in c[1]), c[2])]
     o.finish(saves=[o.per_element.apply(op, *args, to=to) for op, args, to in cases])
+    return o, cases, (xs, ys, ns), (x, y, n)
+
+
+@on_cuda
+@pytest.mark.parametrize("prim", Prim)
+def test_each_operation_gives_what_the_reference_does(backend, prim):
+    (o, cases, (xs, ys, ns), (x, y, n)), device = every_operation(prim), get_backend(backend)
     left, right = (grid.ravel() for grid in np.meshgrid(edge_values(prim), edge_values(prim)))
     data = {x: left, y: right, n: np.arange(len(left), dtype=np.int32) - 60}
     with device.active():
@@ -95,3 +102,39 @@ def test_each_operation_gives_what_the_reference_does(backend, prim):
             )
         else:
             np.testing.assert_array_equal(found, expected, err_msg=f"{op} to {to}")
+
+
+def histogram(prims):
+    o = Operation("flat")
+    values = tuple(o.element_of(prim)[1] for prim in prims)
+
+    def add(code, *operands):
+        return [code.apply(Op.ADD, *operands[at :: len(prims)]) for at in range(len(prims))]
+
+    adding, outputs = monoid([Const(0, p) for p in prims], add, True), outputs_for(*values)
+    return o.finish(SegHist(outputs, values, TRUE, i64(0), outputs_for(*values), i64(1), adding)).op
+
+
+@pytest.mark.parametrize("arch", ["sm_70", "sm_90"])
+def test_a_lock_is_fenced_on_both_sides(arch):
+    """No emulator would miss these."""
+    ptx = to_ptx(kernels(histogram([Prim.I16, Prim.F64]))[-1], arch)
+    steps = re.findall(r"atom\S*global\S*cas|fence\.acq_rel\.gpu|(?:ld|st)\.relaxed\.gpu", ptx)
+    order = " ".join(step.split(".")[0] for step in steps)
+    assert order.count("atom fence ld ld st st fence st") == order.count("atom") > 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("capability", [70, 75, 80, 86, 89, 90, 100, 120])
+def test_ptxas_accepts_each_architecture(capability, tmp_path):
+    arch, ptxas = architecture(*divmod(capability, 10)), shutil.which("ptxas")
+    if not ptxas or f"'{arch}'" not in subprocess.check_output([ptxas, "--help"], text=True):
+        pytest.skip(f"no ptxas on PATH takes {arch}")
+    o = Operation("ragged")
+    _, x = o.element_of(Prim.I16)
+    scan = o.finish(SegScan(outputs_for(x), (x,), simple(Op.ADD, Prim.I16), True, False)).op
+    ops = [scan, *map(histogram, [[Prim.I16], [Prim.F32, Prim.F64], [Prim.I16, Prim.F64]])]
+    ops += [every_operation(p)[0].op for p in (Prim.I8, Prim.U64, Prim.F32, Prim.F64)]
+    for op in ops:
+        (source := tmp_path / "kernel.ptx").write_text(to_ptx(kernels(op)[-1], arch))
+        subprocess.run([ptxas, f"-arch={arch}", "-O0", source], cwd=tmp_path, check=True)
