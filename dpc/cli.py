@@ -1,10 +1,10 @@
 """The `dpc` command. Each tool is imported by its own command, so that `dpc run` starts quickly."""
 
 import argparse
+import gc
 import os
 import re
 import sys
-import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -42,9 +42,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return INTERRUPTED
     except Exception:
+        import traceback
+
         traceback.print_exc()
         print("This is a bug in dpc, not a fault in your program.", file=sys.stderr)
         return BUG
+    finally:
+        if argv is None:  # The process is about to end, and collecting its modules takes 15 ms.
+            gc.freeze()
     return FAULT
 
 

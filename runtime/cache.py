@@ -9,10 +9,10 @@ import pickle
 import re
 import sys
 import time
+from _blake2 import blake2b  # That of hashlib, without the 4 ms that it takes to load OpenSSL.
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from hashlib import blake2b
 from typing import TypeVar
 
 import llvmlite
