@@ -9,9 +9,9 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
+from dpc.gpu.size import Size as Size
 from dpc.lang.prims import Prim
 
 if TYPE_CHECKING:
@@ -51,17 +51,6 @@ class Routine:
     def _first_launch(self, machine: Machine, blocks: int, *args: Any) -> None:
         self.launch = machine.load(self)
         self.launch(machine, blocks, *args)
-
-
-@dataclass(frozen=True, slots=True)
-class Size:
-    """A number that is either among the arguments of a launch, or a constant."""
-
-    place: int | None
-    constant: int = 0
-
-    def __call__(self, args: Sequence[Any]) -> int:
-        return self.constant if self.place is None else int(args[self.place])
 
 
 class Plan(ABC):

@@ -59,20 +59,57 @@ def _discard_output() -> None:
 
 
 def _parse(argv: Sequence[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        prog="dpc", description="Compile and run nested, ragged data-parallel programs."
-    )
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    if not argv or argv[0] not in _COMMANDS:
+        purpose = "Compile and run nested, ragged data-parallel programs."
+        parser = argparse.ArgumentParser(prog="dpc", description=purpose)
+        commands = parser.add_subparsers(required=True, metavar="COMMAND")
+        for name, (_, purpose) in _COMMANDS.items():
+            _set_up(commands.add_parser(name, help=purpose), name)
+        return parser.parse_args(argv)
+    _set_up(parser := argparse.ArgumentParser(prog=f"dpc {argv[0]}"), argv[0])
+    # A leading blank keeps argparse from taking `-1i32` for an option.
+    words = [f" {word}" if _NEGATIVE_LITERAL.match(word) else word for word in argv[1:]]
+    return parser.parse_intermixed_args(words)
 
-    def command(
-        name: str, action: Callable[[argparse.Namespace], int], purpose: str
-    ) -> argparse.ArgumentParser:
-        subparser = commands.add_parser(name, help=purpose, description=purpose)
-        subparser.set_defaults(action=action, parser=subparser)
-        return subparser
 
-    run = command("run", _run, "run an entry point and print its result")
-    run.add_argument("file", metavar="FILE")
+def _set_up(parser: argparse.ArgumentParser, command: str) -> None:
+    action, parser.description = _COMMANDS[command]
+    parser.set_defaults(action=action, parser=parser)
+    add = parser.add_argument
+    if command in ("run", "explain", "dump"):
+        add("file", metavar="FILE")
+    match command:
+        case "run":
+            _add_run_options(parser)
+        case "check":
+            add("files", metavar="FILE", nargs="+")
+        case "test":
+            jobs = "programs at once; default: one per core"
+            random = "also compare each entry point with the interpreter on N random inputs"
+            seed = "for --random and properties"
+            add("-j", "--jobs", type=_positive, metavar="N", help=jobs)
+            add("--random", type=_positive, default=0, metavar="N", help=random)
+            add("--seed", type=_positive, default=1, metavar="N", help=seed)
+        case "bench":
+            runs = "default: at least 10, and half a second"
+            add("-r", "--runs", type=_positive, metavar="N", help=runs)
+            add("--json", metavar="FILE", help="write every time; - is standard output")
+        case "dump":
+            add("--stage", required=True, help="an unknown one lists the stages")
+        case "repl":
+            add("file", metavar="FILE", nargs="?", help="a program to load first")
+    if command in ("test", "bench"):
+        add("paths", metavar="PATH", nargs="+", type=Path)
+        add("--exclude", action="append", default=[], metavar="TAG", help="skip what has this tag")
+    if command in ("test", "bench", "explain"):
+        add("-e", "--entry", help="default: every entry point")
+    if command in ("run", "dump"):
+        add("-e", "--entry", default="main", help="default: main")
+    if command in ("run", "test", "bench", "repl"):
+        add("--backend", choices=BACKENDS, help="default: cuda if there is a device, else cpu")
+
+
+def _add_run_options(run: argparse.ArgumentParser) -> None:
     run.add_argument(
         "args",
         metavar="ARG",
@@ -93,54 +130,6 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
         action="store_true",
         help="first test the operators of reduce, scan and hist on the values that they meet",
     )
-    check = command("check", _check, "report the errors in programs without running them")
-    check.add_argument("files", metavar="FILE", nargs="+")
-    test = command("test", _test, "run the `-- ==` blocks of programs, or of folders of them")
-    test.add_argument(
-        "-j", "--jobs", type=_positive, metavar="N", help="programs at once; default: one per core"
-    )
-    test.add_argument(
-        "--random",
-        type=_positive,
-        default=0,
-        metavar="N",
-        help="also compare each entry point with the interpreter on N random inputs",
-    )
-    test.add_argument(
-        "--seed", type=_positive, default=1, metavar="N", help="for --random and properties"
-    )
-    bench = command("bench", _bench, "time the cases in the `-- ==` blocks of programs")
-    bench.add_argument(
-        "-r", "--runs", type=_positive, metavar="N", help="default: at least 10, and half a second"
-    )
-    bench.add_argument("--json", metavar="FILE", help="write every time; - is standard output")
-    explain = command("explain", _explain, "say what each line of a program is compiled to")
-    explain.add_argument("file", metavar="FILE")
-    dump = command("dump", _dump, "print an entry point at one stage of the compiler")
-    dump.add_argument("file", metavar="FILE")
-    dump.add_argument("--stage", required=True, help="an unknown one lists the stages")
-    repl = command("repl", _repl, "evaluate expressions and definitions as they are typed")
-    repl.add_argument("file", metavar="FILE", nargs="?", help="a program to load first")
-    command("doctor", _doctor, "try each back end, and list the optional extras")
-    for subparser in (test, bench):
-        subparser.add_argument("paths", metavar="PATH", nargs="+", type=Path)
-        subparser.add_argument(
-            "--exclude", action="append", default=[], metavar="TAG", help="skip what has this tag"
-        )
-    for subparser in (test, bench, explain):
-        subparser.add_argument("-e", "--entry", help="default: every entry point")
-    for subparser in (run, dump):
-        subparser.add_argument("-e", "--entry", default="main", help="default: main")
-    for subparser in (run, test, bench, repl):
-        subparser.add_argument(
-            "--backend", choices=BACKENDS, help="default: cuda if there is a device, else cpu"
-        )
-
-    if not argv or argv[0] not in commands.choices:
-        return parser.parse_args(argv)
-    # A leading blank keeps argparse from taking `-1i32` for an option.
-    words = [f" {word}" if _NEGATIVE_LITERAL.match(word) else word for word in argv[1:]]
-    return commands.choices[argv[0]].parse_intermixed_args(words)
 
 
 def _positive(word: str) -> int:
@@ -254,3 +243,15 @@ def _dump(options: argparse.Namespace) -> int:
     program = _program(options)
     print(dump(program.elaborate(options.entry), options.stage))
     return OK
+
+
+_COMMANDS: dict[str, tuple[Callable[[argparse.Namespace], int], str]] = {
+    "run": (_run, "run an entry point and print its result"),
+    "check": (_check, "report the errors in programs without running them"),
+    "test": (_test, "run the `-- ==` blocks of programs, or of folders of them"),
+    "bench": (_bench, "time the cases in the `-- ==` blocks of programs"),
+    "explain": (_explain, "say what each line of a program is compiled to"),
+    "dump": (_dump, "print an entry point at one stage of the compiler"),
+    "repl": (_repl, "evaluate expressions and definitions as they are typed"),
+    "doctor": (_doctor, "try each back end, and list the optional extras"),
+}

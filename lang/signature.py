@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from dpc.lang.errors import Span
 from dpc.lang.prims import Prim, Primitive
@@ -75,8 +76,7 @@ def _atom(type: ValueType) -> str:
     return f"({type})" if isinstance(type, SumOf) else str(type)
 
 
-@dataclass(frozen=True, slots=True)
-class Axis:
+class Axis(NamedTuple):
     """One dimension of a leaf. Leaves whose axes have equal paths share that dimension."""
 
     path: tuple[str, ...]
@@ -96,15 +96,13 @@ def leaves(
                 yield from leaves(field, (*path, name), axes)
 
 
-@dataclass(frozen=True, slots=True)
-class Parameter:
+class Parameter(NamedTuple):
     name: str
     type: ValueType
     span: Span
 
 
-@dataclass(frozen=True, slots=True)
-class Signature:
+class Signature(NamedTuple):
     name: str
     params: tuple[Parameter, ...]
     result: ValueType
