@@ -18,6 +18,7 @@ Words = list[NDArray[np.uint32] | np.uint32]
 _POWERS = 10 ** np.arange(20, dtype=np.uint64)
 # By the bytes of a float: the power of ten from which it is written with an exponent, as in NumPy.
 _SCIENTIFIC_FROM = {2: 3, 4: 6, 8: 16}
+_HEAP_BYTES = 1 << 24
 
 
 class Speller:
@@ -25,6 +26,9 @@ class Speller:
 
     def __init__(self, total: int) -> None:
         self._total = total
+        # glibc keeps freed memory up to twice the largest block that it has unmapped. Without this
+        # one, each part would fault its temporaries in afresh, which doubles the time.
+        np.empty(min(_HEAP_BYTES, 256 * total), np.uint8)
 
     def joined(self, array: NDArray[Any]) -> str:
         return _text(self._cells(array, after=", "))[:-2]
