@@ -1,50 +1,75 @@
-"""Sorts: a block merges the positions of each row that ends in its tile."""
+"""Sorts. A block takes the rows that end in its tile, and reports any that is too long for it.
 
+Those are split, by all threads together, into buckets that the same kernel then takes as rows.
+"""
+
+from dpc.cpu import sort_split
+from dpc.cpu.partition_runs import most_bins
+from dpc.cpu.partition_steps import word_lanes
 from dpc.cpu.plan import Plan
 from dpc.cpu.planning import routine, tiling_of
-from dpc.cpu.sort_launches import SortPlan
+from dpc.cpu.sort_in_cache import LEAF_VECTORS, Buffers, InCacheSort
+from dpc.cpu.sort_launches import SortPlan, Splitting
 from dpc.cpu.target import Target
-from dpc.cpu.tiles import block_number, tile
+from dpc.cpu.tiles import block_number, start_kernel, tile
 from dpc.flatten import segmented as seg
-from dpc.gpu.builder import Builder, Cell
+from dpc.gpu.builder import Cell, Cells, Val
 from dpc.gpu.kernel import Kernel
 from dpc.gpu.operation import Operation
 from dpc.gpu.scalar_code import ScalarCode
-from dpc.gpu.sort_keys import ordered_bits
 from dpc.lang.prims import Prim
+
+_LONGEST_ROW = 1 << 16  # One digit takes this down to leaves.
+_TILES_IN_LONGEST_ROW = 4
 
 
 def sort_plan(op: seg.Sort, target: Target) -> Plan:
-    size = target.tile_bytes // 8
-    return SortPlan(tiling_of(op, size), routine(_merge_kernel, op, size))
+    moved = list(dict.fromkeys([op.keys, op.values]))
+    prims, lanes = [buffer.prim for buffer in moved], word_lanes(target)
+    fitting = 3 * target.tile_bytes // (max(4, prims[0].size) + sum(p.size for p in prims[1:]))
+    longest = max(2 * LEAF_VECTORS * lanes, min(_LONGEST_ROW, fitting))
+    size = longest // _TILES_IN_LONGEST_ROW
+    most_bits = max(4, most_bins(prims, target).bit_length() - 1)
+    splitting = Splitting(
+        most_bits,
+        routine(sort_split.survey_kernel, op.keys.prim, lanes),
+        routine(sort_split.count_kernel, op.keys.prim, lanes),
+        routine(sort_split.starts_kernel),
+        routine(sort_split.place_kernel, prims, lanes, 1 << most_bits),
+    )
+    rows = routine(_rows_kernel, op, lanes, size, longest)
+    places = tuple(map(op.parameters.index, moved))
+    return SortPlan(tiling_of(op, size), longest, places, rows, splitting)
 
 
-def _merge_kernel(op: seg.Sort, size: int) -> Kernel:
-    k = Builder("Sort", 1, 1)
-    code = ScalarCode(k)
+def _rows_kernel(op: seg.Sort, lanes: int, size: int, longest: int) -> Kernel:
+    """`spans` has a span for each block: its one row if `listed`, or else it reports its first."""
+    team = start_kernel("Sort", lanes)
+    k, code = team.k, ScalarCode(team.k)
     code.declare(op.parameters, [op.output])
-    rows = Operation(k, seg.SegOp(op.space, (), (), (), None, op.span), code)
-    orders, stretch = k.memory_param("orders", Prim.I64, True), tile(rows, block_number(k), size)
-    with k.count(stretch.first_row, stretch.open_row) as row:
-        start, stop = rows.row_start(row), rows.row_start(row + 1)
-        with k.count(start, stop) as at:
-            k.store(orders, at, at)
-        width, side = Cell(k.const(1)), Cell(k.const(0))
-        with k.repeat(lambda: width.get() < stop - start):
-            with k.count(start, stop, width.get() * 2) as first:
-                middle, end = (first + width.get()).min(stop), (first + width.get() * 2).min(stop)
-                left, right = Cell(first), Cell(middle)
-                with k.count(first, end) as at:
-                    a, b = (
-                        k.load(orders, side.get() + c.get().min(end - 1)) for c in (left, right)
-                    )
-                    x, y = (ordered_bits(code.load(op.keys, source)) for source in (a, b))
-                    takes_left = (left.get() < middle) & (right.get().equals(end) | (x <= y))
-                    k.store(orders, rows.total - side.get() + at, takes_left.choose(a, b))
-                    left.set(left.get() + takes_left.cast(Prim.I64))
-                    right.set(right.get() + (~takes_left).cast(Prim.I64))
-            width.set(width.get() * 2)
-            side.set(rows.total - side.get())
-        with k.count(start, stop) as at:
-            code.store([op.output], at, [code.load(op.values, k.load(orders, side.get() + at))])
+    listed, spans = k.scalar_param(Prim.BOOL), k.memory_param("spans", Prim.I64, True)
+    space, own = Operation(k, seg.SegOp(op.space, (), (), (), None, op.span), code), block_number(k)
+
+    def row_start(row: Val) -> Val:
+        start = Cell(k.const(0))
+        with k.when(listed):
+            start.set(k.load(spans, row))
+        with k.otherwise():
+            start.set(space.row_start(row))
+        return start.get()
+
+    rows = Cells([own * 2, own * 2 + 1])
+    with k.when(~listed):
+        # Only the first row can be longer than the tile.
+        stretch = tile(space, own, size)
+        first, end = stretch.first_row, stretch.open_row
+        start, stop = space.row_start(first), space.row_start((first + 1).min(end))
+        k.store(spans, own * 2, start)
+        k.store(spans, own * 2 + 1, stop)
+        rows.set([first + (stop - start > longest).cast(Prim.I64), end])
+    first, end = rows.get()
+    buffers = Buffers(*map(space.buffer, (op.keys, op.values, op.output)))
+    sort = InCacheSort(team, buffers, row_start(first), row_start(end), longest + size)
+    with k.count(first, end) as row:
+        sort.sort_row(row_start(row + 1))
     return k.finish()

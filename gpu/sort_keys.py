@@ -2,6 +2,7 @@
 
 from dpc.gpu.builder import Val
 from dpc.gpu.words import unsigned
+from dpc.lang.prims import Prim
 
 
 def ordered_bits(key: Val) -> Val:
@@ -13,3 +14,11 @@ def ordered_bits(key: Val) -> Val:
     bits = key.bitcast(prim)
     in_order = (key < 0).choose(~bits, bits | sign)
     return key.equals(key).choose(in_order, ~k.const(0, prim))
+
+
+def from_ordered_bits(bits: Val, prim: Prim) -> Val:
+    """A key with those bits. Of the zeros it gives the positive one, and of the NaNs any."""
+    sign = bits.builder.const(1 << 8 * prim.size - 1, bits.prim)
+    if not prim.is_float:
+        return (bits ^ sign if prim.is_signed else bits).cast(prim)
+    return (bits < sign).choose(~bits, bits ^ sign).bitcast(prim)

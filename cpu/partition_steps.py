@@ -1,0 +1,68 @@
+"""The steps of a counting sort, which partitions and the passes of a radix sort share."""
+
+from collections.abc import Callable, Sequence
+
+from dpc.cpu.target import Target
+from dpc.gpu.block import Values
+from dpc.gpu.builder import Builder, Cell, Val
+from dpc.gpu.kernel import Memory
+from dpc.gpu.scalar_code import Place
+from dpc.lang.prims import Prim
+
+Read = Callable[[Val], tuple[Val, Values]]  # The bin and the values at an index.
+
+_UNROLL = 4
+
+
+def word_lanes(target: Target) -> int:
+    """Bins and the words of a network have 32 bits."""
+    return max(8, target.vector_bytes // 4)
+
+
+def unrolled(k: Builder, start: Val, stop: Val, visit: Callable[[list[Val]], None]) -> None:
+    """Visits a few indices of a range at a time."""
+    rest = start + (stop - start & -_UNROLL)
+    with k.count(start, rest, _UNROLL) as first:
+        visit([first + n for n in range(_UNROLL)])
+    with k.count(rest, stop) as index:
+        visit([index])
+
+
+def advance(counters: Place, bin: Val) -> Val:
+    count = counters.load(bin.cast(Prim.I64))
+    counters.store(bin.cast(Prim.I64), count + 1)
+    return count
+
+
+def tally(counters: Place, start: Val, stop: Val, read: Read) -> None:
+    def count(indices: list[Val]) -> None:
+        for bin, _ in [read(index) for index in indices]:
+            advance(counters, bin)
+
+    unrolled(start.builder, start, stop, count)
+
+
+def accumulate(
+    counters: Memory, copies: tuple[Val, Val], stride: Val, bins: Val, start: Val, offsets: Place
+) -> None:
+    """Turns a range of copies of the counts into where each copy's part of each bin starts."""
+    k, total = start.builder, Cell(start)
+    offsets.store(k.const(0), start)
+    with k.count(0, bins) as bin:
+        with k.count(*copies) as copy:
+            count = k.load(counters, copy * stride + bin)
+            k.store(counters, copy * stride + bin, total.get())
+            total.set(total.get() + count)
+        offsets.store(bin + 1, total.get())
+
+
+def distribute(
+    targets: Sequence[Memory], cursors: Place, start: Val, stop: Val, read: Read
+) -> None:
+    """Stores each element at its bin's cursor, which moves on."""
+
+    def move(indices: list[Val]) -> None:
+        for bin, values in [read(index) for index in indices]:
+            start.builder.store_all(targets, advance(cursors, bin).cast(Prim.I64), values)
+
+    unrolled(start.builder, start, stop, move)
