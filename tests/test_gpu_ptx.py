@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from gpu_support import Operation, monoid, outputs_for, simple
 
+import dpc
 from dpc.flatten.segmented import SegHist, SegRed, SegScan
 from dpc.gpu.ptx import architecture, to_ptx
 from dpc.gpu.schedule import kernels
@@ -46,19 +47,57 @@ def test_the_architecture_is_the_newest_that_the_device_runs():
         architecture(6, 1)
 
 
-@on_cuda
-def test_row_sums_execute_their_16_byte_loads(backend):
+@pytest.fixture
+def count(backend):
+    """Gives what a call gives, and the emulator's counters for it."""
     driver = ctypes.CDLL("libcuda.so.1")
     if not hasattr(driver, "ptxsim_stats_json"):
         pytest.skip("only an emulator counts accesses")
     driver.ptxsim_stats_json.restype = ctypes.c_char_p
+
+    def counted(call, *args):
+        driver.ptxsim_stats_reset()
+        return call(*args), json.loads(driver.ptxsim_stats_json())["total"]
+
+    return counted
+
+
+@on_cuda
+def test_row_sums_execute_their_16_byte_loads(backend, count):
     (o, xs), device, lengths = row_sums(), get_backend(backend), [101, 0, 3, 997] * 50
     with device.active():
-        driver.ptxsim_stats_reset()
-        assert o.run(device, lengths, {xs: np.ones(sum(lengths))})[0].tolist() == lengths
-    counted = json.loads(driver.ptxsim_stats_json())["total"]
+        (sums,), counted = count(o.run, device, lengths, {xs: np.ones(sum(lengths))})
+    assert sums.tolist() == lengths
     assert counted["global_bytes_16_wide"] >= 0.99 * 4 * sum(lengths)
     assert counted["shuffles"] > 0
+
+
+@on_cuda
+@pytest.mark.parametrize("body", ["transpose a", "map f32.sum (transpose a)"])
+def test_reads_across_rows_coalesce(backend, count, body):
+    main = dpc.compile(f"entry main [n][m] (a: [n][m]f32) = {body}", backend).main
+    assert count(main, np.ones((320, 256), np.float32))[1]["coalescing"] > 0.75
+
+
+@on_cuda
+@pytest.mark.parametrize("bins", [1, 4000, 100_000])
+def test_a_hot_key_is_combined_before_any_atomic(backend, count, bins):
+    source = "entry main k (keys: []i64) = hist f32.max 0 k keys (map f32.i64 (indices keys))"
+    keys = np.zeros(1 << 19, np.int64)
+    found, counted = count(dpc.compile(source, backend).main, bins, keys)
+    assert found[0] == len(keys) - 1
+    assert counted["shared_atomics"] < len(keys) / 100
+    assert counted["global_atomics"] < len(keys) / 4  # Blocks also merge the bins that stay empty.
+
+
+@on_cuda
+def test_a_size_and_a_failure_come_back_in_one_wait(backend, count):
+    o, device = Operation("flat"), get_backend(backend)
+    o.per_element.check(o.per_element.apply(Op.LT, o.position, 9), "too far")
+    o.finish(saves=[o.position])
+    with device.active():
+        value, counted = count(device.read, *o.launch(device, [9], {}), 8)
+    assert (value, counted["blocking_calls"]) == (8, 1)
 
 
 def edge_values(prim):
