@@ -10,6 +10,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -78,6 +79,14 @@ def test_a_new_kernel_brings_back_only_the_back_end(monkeypatch):
     assert run(indices=many) == 21 * len(many) and kernels and not flattened
     kernels.clear()
     assert run(indices=many) == 21 * len(many) and not kernels
+
+
+def test_a_program_too_deep_to_store_still_runs(monkeypatch):
+    def overflow(ops):
+        raise RecursionError
+
+    monkeypatch.setattr("dpc.runtime.compiled.pickle", SimpleNamespace(dumps=overflow))
+    assert run() == run() == 32
 
 
 def test_errors_keep_their_places(backend):
