@@ -151,7 +151,7 @@ class _Writer:
             offsets = f"transfer.offsets(trimmed(values[{first + 1}], {count}), {count})"
             elements = self.result(layout.row, [start + 2 for start in starts])
             return f"trusting({offsets}, values[{first + 2}], {elements})"
-        if layout.columns and not layout.has_offsets and not layout.is_sum:
+        if layout.columns and layout.rank <= 1 and not layout.is_sum:
             fields = ""
             for name, column in layout.columns.items():
                 key = "" if layout.is_tuple else f"{self.constant(name)}: "

@@ -15,6 +15,7 @@ entry matrix (m: [][]i32) = transpose m
 entry rows (r: [][?](i32, f32)) = (r, map (filter (\\(x, _) -> x > 1)) r)
 entry nested (r: []{id: i32, hits: [?][?]i32}) = r
 entry record (p: {x: i32, y: (f16, ())}) = p
+entry grid (xs: []i32) = map (\\x -> [(x, 1i8), (2, 3)]) xs
 entry half (xs: []f32) = map f16.f32 xs
 entry both (a: [][?]i32) (b: [][?]i32) = map2 (map2 (+)) a b
 """
@@ -64,6 +65,7 @@ CASES = {
         [({"id": XS, "hits": NESTED},), ({"id": XS[:2]},), ({"id": XS[:3], "hits": ROWS},)],
     ),
     "record": ([], [({"x": 1, "y": (0.5, ())},)]),
+    "grid": ([(XS,)], []),
     "half": ([(FS,)], []),
     "both": (
         [
@@ -78,7 +80,8 @@ CASES = {
 
 def outcome(call, *args):
     try:
-        return repr(call(*args))
+        result = call(*args)
+        return type(result), repr(result)
     except (TypeError, ValueError, dpc.RunError) as error:
         return type(error), str(error)
 
