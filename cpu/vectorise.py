@@ -17,7 +17,6 @@ from dpc.gpu.uniformity import Spread, Uniformity
 from dpc.lang.prims import LIBRARY_CALLS, TRUE, Const, Op, Prim, i64
 
 ENTRY = "run_block"
-_READ_DATA_INTO_ALL_CACHES = [Typed("i32", flag) for flag in "031"]
 # An arm with more statements is skipped if no lane takes it. Below, the branch costs more.
 _BRANCH_FREE_STMTS = 32
 
@@ -40,9 +39,8 @@ class _VectorEmitter(Emitter):
         self._streams = False
         self._uniformity = Uniformity(kernel)
         self._first_lanes: dict[ir.Operand, Typed] = {}  # Of the consecutive values.
-        self._extents = {
-            kernel.params[at]: Typed("i64", self.f.fresh()) for at in ir.measured(kernel)
-        }
+        measured = [kernel.params[at] for at in ir.measured(kernel)]
+        self._extents = {memory: Typed("i64", self.f.fresh()) for memory in measured}
         self._mask: Typed | None = None  # None while all lanes run.
         self._declared_under: dict[ir.Variable, Typed | None] = {}
 
@@ -97,9 +95,6 @@ class _VectorEmitter(Emitter):
                 self._store(stmt)
             case ir.Pack():
                 self._pack(stmt)
-            case ir.Prefetch(memory, index):
-                at = self.address(memory, self.scalar(index))
-                self.f.call("void", "llvm.prefetch.p0", at, *_READ_DATA_INTO_ALL_CACHES)
             case ir.Shuffle():
                 self.values[stmt.target] = self._shuffle(stmt)
             case ir.Ballot(target, condition):
@@ -217,29 +212,27 @@ class _VectorEmitter(Emitter):
             )
         at = self.address(memory, self._first_lanes[index])
         if self._mask:
-            f, result, fits = (
-                self.f,
-                self.f.alloca(type),
-                self._fits(memory, self._first_lanes[index]),
-            )
-            with f.when(self._expected(fits, True)):
-                whole = f.let(
-                    type, f"freeze {f.let(type, f'load {type}, {at}, align {prim.size}')}"
-                )
-                f.do(f"store {whole}, {result}")
-            with f.when(self._expected(f.let("i1", f"xor {fits}, true"), False)):
-                name = f"llvm.masked.load.{overload(prim, lanes)}.p0"
-                f.do(f"store {f.call(type, name, at, align, self._mask, zeros)}, {result}")
-            return f.let(type, f"load {type}, {result}")
+            return self._masked_load(memory, self._first_lanes[index], self._mask)
         if not memory.writable and prim.is_integer:
             self._loaded_from[load.target] = prim, at
         return self.f.let(type, f"load {type}, {at}, align {prim.size}")
 
-    def _fits(self, memory: ir.Memory, first: Typed) -> Typed:
-        """Whether a whole vector is in range. An idle lane may be before the start, too."""
-        f, extent = self.f, self._extents.get(memory) or constant(i64(memory.size or 0))
-        starts = f.call("i64", "llvm.usub.sat.i64", extent, constant(i64(self._lanes - 1)))
-        return f.let("i1", f"icmp ult {f.convert('sext', first, 'i64')}, {starts.name}")
+    def _masked_load(self, memory: ir.Memory, first: Typed, mask: Typed) -> Typed:
+        """Loads all lanes if they are in range. An idle one may be before the start, too."""
+        f, prim, lanes = self.f, stored(memory.prim), self._lanes
+        type, at = llvm_type(prim, lanes), self.address(memory, first)
+        extent = self._extents.get(memory) or constant(i64(memory.size or 0))
+        starts = f.call("i64", "llvm.usub.sat.i64", extent, constant(i64(lanes - 1)))
+        fits = f.let("i1", f"icmp ult {f.convert('sext', first, 'i64')}, {starts.name}")
+        result = f.alloca(type)
+        with f.when(self._expected(fits, True)):
+            whole = f.let(type, f"load {type}, {at}, align {prim.size}")
+            f.do(f"store {f.let(type, f'freeze {whole}')}, {result}")
+        with f.when(self._expected(f.let("i1", f"xor {fits}, true"), False)):
+            name, align = f"llvm.masked.load.{overload(prim, lanes)}.p0", Typed("i32", "1")
+            some = f.call(type, name, at, align, mask, constant(Const(0, prim), lanes))
+            f.do(f"store {some}, {result}")
+        return f.let(type, f"load {type}, {result}")
 
     def _gather_by_scalars(self, memory: ir.Memory, prim: Prim, indices: Typed) -> Typed:
         """Reading the indices again is cheaper than taking them out of their vector."""

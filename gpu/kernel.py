@@ -222,14 +222,6 @@ class Pack:
     lanes: Operand
 
 
-@dataclass(frozen=True, slots=True)
-class Prefetch:
-    """A hint that the uniform `index` will be read. It may be out of range. CPU only."""
-
-    memory: Memory
-    index: Operand
-
-
 class Route(Enum):
     """Which lane a shuffle reads. A lane whose source does not exist reads itself."""
 
@@ -304,7 +296,7 @@ Reading = Load | LoadBlock | Peek
 Writing = Store | StoreBlock | Pack | Poke | Atomic | CompareSwap
 Collective = Shuffle | Ballot | Barrier
 Control = If | Loop | Require | Attempt
-Stmt = Local | Reading | Writing | Collective | Control | Fence | Pause | Prefetch
+Stmt = Local | Reading | Writing | Collective | Control | Fence | Pause
 Code = tuple[Stmt, ...]
 
 
