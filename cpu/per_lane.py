@@ -15,9 +15,8 @@ _RUNS_PER_THREAD = 64
 def lane_kernel(op: seg.PerLane, target: Target) -> Kernel:
     """A block for each thread. After a LaneProgram's parameters, it takes the failure record."""
     ops = [stmt for stmt in seg.walk(op.body) if isinstance(stmt, seg.SegOp)]
-    team = start_kernel(
-        "PerLane", 1 if op.teams == (seg.Version.THREAD,) else lanes_for(ops, target)
-    )
+    lanes = 1 if op.teams == (seg.Version.THREAD,) else lanes_for(ops, target)
+    team = start_kernel("PerLane", lanes, unrolls=4)
     k = team.k
     block, blocks = block_number(k), k.locate(Coordinate.BLOCKS, Prim.I64)
     program = LaneProgram(team, op, block)

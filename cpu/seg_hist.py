@@ -20,7 +20,7 @@ def _copies(k: Builder, action: seg.SegHist) -> tuple[Val, list[Memory]]:
 
 
 def hist_kernel(op: seg.SegOp, action: seg.SegHist, lanes: int, size: int) -> Kernel:
-    team = start_kernel("SegHist", lanes)
+    team = start_kernel("SegHist", lanes, unrolls=4)
     k = team.k
     operation, tiles = Operation(k, op), k.scalar_param(Prim.I64)
     stride, copies = _copies(k, action)

@@ -20,7 +20,7 @@ from dpc.lang.core import Index, Stmt, Type, Var
 
 _MOST_LANES = 16
 _LOOPING_TILE = 512  # With a loop in each element, even so few are worth a thread.
-_STACK_TILES = 8  # All that a block keeps on the stack is at most this many times a tile's bytes.
+_STACK_TILES = 12  # All that a block keeps on the stack is at most this many times a tile's bytes.
 _MOST_ROW_WORDS = 8
 # A tile is swept flat if its mean row is shorter than this. A row's ends cannot be streamed.
 _SHORT_ROW, _SHORT_STREAMED_ROW = 32, 512
@@ -48,20 +48,22 @@ def _is_worth_vectors(op: seg.SegOp) -> bool:
     if not in_order and not isinstance(action, seg.SegScatter | seg.SegHist):
         return True
     is_busy = is_costly(op) or len(op.per_element) > _SCALAR_UPDATE_STMTS
-    return is_busy or row_use(op) is not RowUse.NONE or Access(op).writes_in_order
+    # Going one by one, the end of each ragged row is a branch that cannot be predicted.
+    has_rows = row_use(op) is RowUse.RAGGED if in_order else row_use(op) is not RowUse.NONE
+    return is_busy or has_rows or Access(op).writes_in_order
 
 
 def _waits_for_itself(op: seg.SegOp) -> bool:
     """Whether each instruction needs the one before, so two registers' worth take no longer."""
-    whole_reduce = isinstance(op.action, seg.SegRed) and not op.space.rows
-    return seg.has_loops(op.per_element) or (whole_reduce and op.action.monoid.commutative)  # type: ignore[union-attr]
+    totals = isinstance(op.action, seg.SegRed) and op.action.monoid.commutative
+    return seg.has_loops(op.per_element) or (not op.space.rows and (totals or is_costly(op)))
 
 
 def tile_size(ops: Sequence[seg.SegOp], target: Target) -> int:
     """In items. A tile is passed over several times, so its values should stay in the L2 cache."""
     widest = max(4, *(sum(_widths(op)) for op in ops))
     on_stack = sum(1 + 2 * sum(_widths(op)) + 4 * _row_words(op) * sweeps_flat(op) for op in ops)
-    size = min(target.tile_bytes // widest, _STACK_TILES * target.tile_bytes // on_stack)
+    size = min(2 * target.tile_bytes // widest, _STACK_TILES * target.tile_bytes // on_stack)
     looping = any(seg.has_loops(op.per_element + op.per_row) for op in ops)
     return max(_MOST_LANES, min(size, _LOOPING_TILE) if looping else size) & -_MOST_LANES
 
@@ -73,7 +75,8 @@ def _row_words(op: seg.SegOp) -> int:
 def sweeps_flat(op: seg.SegOp) -> bool:
     """Whether a tile of short rows is better off with vectors that span them."""
     access = Access(op)
-    is_plain = access.by_row <= 1 and not access.writes_in_order
+    # Row by row, a load that starts afresh in each row is no gather.
+    is_plain = access.by_row <= is_costly(op) and not access.writes_in_order
     return row_use(op) is not RowUse.NONE and is_plain and _row_words(op) <= _MOST_ROW_WORDS
 
 

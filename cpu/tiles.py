@@ -16,9 +16,8 @@ from dpc.gpu.team import Team, VectorTeam
 from dpc.lang.prims import Prim
 
 
-def start_kernel(name: str, lanes: int) -> Team:
-    k = Builder(name, lanes, lanes)
-    return VectorTeam(k) if lanes > 1 else Team(k)
+def start_kernel(name: str, lanes: int, unrolls: int = 1) -> Team:
+    return (VectorTeam if lanes > 1 else Team)(Builder(name, lanes, lanes), unrolls)
 
 
 def block_number(k: Builder) -> Val:

@@ -18,7 +18,7 @@ from dpc.lang.prims import LIBRARY_CALLS, TRUE, Const, Op, Prim, i64
 
 ENTRY = "run_block"
 # An arm with more statements is skipped if no lane takes it. Below, the branch costs more.
-_BRANCH_FREE_STMTS = 32
+_BRANCH_FREE_STMTS = 64
 
 
 def vectorise(kernel: ir.Kernel, target: Target) -> str:
@@ -91,6 +91,8 @@ class _VectorEmitter(Emitter):
                 self.values[target] = self._read(variable)
             case ir.Load(target, memory, index) if not uniform(index):
                 self.values[target] = self.from_memory(self._load(stmt), memory.prim, self._lanes)
+            case ir.Load(_, _, _, False) if self._mask:
+                self._uniform_load(stmt, self._mask)
             case ir.Store(_, index, value) if not uniform(index, value):
                 self._store(stmt)
             case ir.Pack():
@@ -127,6 +129,10 @@ class _VectorEmitter(Emitter):
         value = self.values[operand]
         return self._splat(value) if self._uniformity.uniform(operand) else value
 
+    def _zero_if_idle(self, operand: ir.Operand) -> Typed:
+        value, zero = self._vector(operand), constant(Const(0, operand.prim), self._lanes)
+        return self.f.select(self._mask, value, zero) if self._mask else value
+
     def _splat(self, scalar: Typed) -> Typed:
         return scalar if self._lanes == 1 else self._vectors.splat(scalar, self._lanes)
 
@@ -142,6 +148,9 @@ class _VectorEmitter(Emitter):
         if self._uniformity.of(stmt.target) is Spread.CONSECUTIVE:
             self.compute(stmt, [self._first_lanes.get(a) or self.scalar(a) for a in stmt.args])
             self._consecutive(stmt.target, self.values[stmt.target])
+        elif stmt.op is Op.CAST and stmt.args[0].prim.is_float and stmt.target.prim.is_integer:
+            # One NaN, even in an idle lane, would send the conversion down its slow path.
+            self.compute(stmt, [self._zero_if_idle(stmt.args[0])], self._lanes)
         else:
             self.compute(stmt, [self._vector(arg) for arg in stmt.args], self._lanes)
         if stmt.op is Op.CAST and stmt.args[0].prim is Prim.U8 and stmt.target.prim is Prim.I32:
@@ -190,11 +199,7 @@ class _VectorEmitter(Emitter):
 
     def _addresses(self, memory: ir.Memory, index: ir.Operand) -> Typed:
         """A lane that is not running gets element 0, which every buffer can be read at."""
-        indices = self._vector(index)
-        if self._mask:
-            indices = self.f.select(
-                self._mask, indices, constant(Const(0, index.prim), self._lanes)
-            )
+        indices = self._zero_if_idle(index)
         return Typed(vector("ptr", self._lanes), self.address(memory, indices).name)
 
     def _load(self, load: ir.Load) -> Typed:
@@ -216,6 +221,12 @@ class _VectorEmitter(Emitter):
         if not memory.writable and prim.is_integer:
             self._loaded_from[load.target] = prim, at
         return self.f.let(type, f"load {type}, {at}, align {prim.size}")
+
+    def _uniform_load(self, load: ir.Load, mask: Typed) -> None:
+        """If no lane is running it reads element 0, which is cheaper than a branch."""
+        index, zero = ir.Value(load.index.prim), constant(Const(0, load.index.prim))
+        self.values[index] = self.f.select(self._any(mask), self.scalar(load.index), zero)
+        super().stmt(ir.Load(load.target, load.memory, index))
 
     def _masked_load(self, memory: ir.Memory, first: Typed, mask: Typed) -> Typed:
         """Loads all lanes if they are in range. An idle one may be before the start, too."""
@@ -308,7 +319,7 @@ class _VectorEmitter(Emitter):
     def _needs_a_lane(self, stmt: ir.Stmt) -> bool:
         """Whether a statement is wrong, or slow, to run when no lane is running."""
         match stmt:
-            case ir.Load(_, _, index) | ir.Store(_, index):
+            case ir.Store(_, index) | ir.Load(_, _, index, True):
                 return self._uniformity.uniform(index)
             case ir.Compute(_, op):
                 return op in LIBRARY_CALLS

@@ -43,7 +43,7 @@ def extend(host: Host, level: Level, count: Term) -> Nested:
         capped = count.cast(Prim.U64).min(MOST_LANES).cast(Prim.I64)  # Also if it has wrapped.
         offsets = prefix_sum(host, level, capped, MOST_LANES)
         cut = host.cuts[key] = ragged_cut(host, level.total, offsets, proved=in_row.all(checks))
-    return Nested(level, cut, index, tuple(dict.fromkeys((*checks, *hidden))))
+    return Nested(level, cut, index, tuple(dict.fromkeys((*checks, *hidden))), length)
 
 
 def flat_level(host: Host, count: Term) -> Nested:

@@ -13,6 +13,7 @@ from dataclasses import replace
 from typing import assert_never
 
 from dpc.flatten import array_rules, delayed
+from dpc.flatten.bounds import without_proved
 from dpc.flatten.branch_rules import flatten_if
 from dpc.flatten.call_rules import flatten_call
 from dpc.flatten.delayed import Array, Value, as_terms, guarded, tabulate, with_shape
@@ -128,7 +129,8 @@ def _rule(frame: Frame, stmt: Stmt) -> Sequence[Value]:
 
 
 def _check(frame: Frame, exp: core.Check) -> list[Value]:
-    host, condition = frame.host, frame.term(exp.condition).after(frame.pins)
+    host = frame.host
+    condition = without_proved(frame, frame.term(exp.condition)).after(frame.pins)
     message = [part if isinstance(part, str) else frame.term(part) for part in exp.message]
     assertion = host.terms.assertion(condition, message, host.span)
     if frame.on_host:

@@ -118,6 +118,7 @@ class Nested:
     cut: Cut
     index: Term
     checks: tuple[Term, ...] = ()
+    count: Term | None = field(default=None, compare=False)  # The length, as the program has it.
 
     @property
     def total(self) -> Term:

@@ -14,6 +14,8 @@ from dpc.gpu.sweep import each
 from dpc.gpu.team import Team
 from dpc.lang.prims import Prim
 
+_ALIGNMENT = 16  # In elements, so that a vector does not straddle cache lines.
+
 
 class Arena:
     """`size` elements from `start`, in a memory for each type. `require` fails if they run out."""
@@ -52,7 +54,7 @@ class Slot:
         self._cells.set([base, capacity, count])
         needed = count + team.size  # Packing may write past the end.
         with team.k.when(capacity < needed):
-            grown = needed.max(capacity * 2)
+            grown = needed.max(capacity * 2) + (_ALIGNMENT - 1) & -_ALIGNMENT
             self._cells.set([self._arena.take(self._prim, grown), grown, count])
 
     def swap(self, other: "Slot") -> None:

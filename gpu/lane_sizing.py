@@ -45,7 +45,7 @@ class Sizing:
         if _largest(self.looped, args) > limit or known > limit + room:
             return None
         # A slot may be given up for ones of twice its size, and those add up to twice again.
-        return limit, limit + room, 4 * (self.slots * limit + room)
+        return limit, limit + room, 4 * (self.slots * limit + room) + 63 & -64
 
     def arenas(self, allocate: Callable[[Prim, int], Storage], count: int) -> list[Storage] | None:
         """None if there is not enough memory, as the flat version may need less."""

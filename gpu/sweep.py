@@ -18,7 +18,10 @@ from dpc.gpu.scalar_code import Place
 from dpc.gpu.team import Team
 from dpc.gpu.warp import Combiner
 from dpc.lang.core import Monoid, Var
-from dpc.lang.prims import Prim
+from dpc.lang.prims import Const, Prim, i64
+from dpc.lang.traverse import walk
+
+_MOST_UNROLLED = 8  # Statements. With more, the loop itself costs little.
 
 
 @dataclass(frozen=True, slots=True)
@@ -164,7 +167,7 @@ class Sweep:
         monoid = self._combiner(action.monoid)
 
         def add(write: Values) -> None:
-            index, *values = write
+            index, values = write[0].cast(Prim.I64), write[1:]
             combined = monoid.combine([place.load(index) for place in bins], values)
             for place, value in zip(bins, combined, strict=True):
                 place.store(index, value)
@@ -184,12 +187,14 @@ class Sweep:
             with self._rows() as (_, start, stop):
                 self._steps(start, stop, lambda step: self._evaluate(step, act=act_now))
             return
-        prims = [Prim.I64, *(value.prim for value in action.values)]
+        bins = action.bins if isinstance(action, seg.SegHist) else None
+        index_prim = Prim.I32 if isinstance(bins, Const) and bins.value < 2**31 else Prim.I64
+        prims = [index_prim, *(value.prim for value in action.values)]
         with self._team.in_turn(prims, act) as offer, self._rows() as (_, start, stop):
 
             def take_turns(step: Step) -> None:
                 element = self._evaluate(step)
-                offer(element.keep, [element.index, *element.values])
+                offer(element.keep, [element.index.cast(index_prim), *element.values])
 
             self._steps(start, stop, take_turns)
 
@@ -206,8 +211,15 @@ class Sweep:
             start.set(stop)
 
     def _steps(self, start: Val, stop: Val, visit: Callable[[Step], object]) -> None:
-        aligned = any(output in self._streams for output in by_position(self._operation.op))
-        steps(self._team, start, stop, visit, aligned)
+        team, op = self._team, self._operation.op
+        is_simple = len(list(walk(op.per_element))) <= _MOST_UNROLLED and not op.space.rows
+        if team.unrolls > 1 and is_simple and op.space.total != i64(1):
+            stride = team.unrolls * team.size
+            first, start = start, start + (stop - start & -stride)
+            with self._k.count(first, start, stride) as at:
+                for ahead in range(0, stride, team.size):
+                    visit(Step(at + ahead, None))
+        steps(team, start, stop, visit, any(out in self._streams for out in by_position(op)))
 
     def _streams_to(self, buffer: Var, step: Step) -> bool:
         return buffer in self._streams and step.present is None

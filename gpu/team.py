@@ -27,8 +27,9 @@ class Team:
     # Whether a store may run on past the present lanes, into positions that are written later.
     spills = False
 
-    def __init__(self, k: Builder) -> None:
-        self.k = k
+    def __init__(self, k: Builder, unrolls: int = 1) -> None:
+        """It takes `unrolls` steps at a time through a long and simple loop."""
+        self.k, self.unrolls = k, unrolls
         self.rank = k.const(0)
 
     @property
@@ -94,8 +95,8 @@ class VectorTeam(Team):
 
     spills = True
 
-    def __init__(self, k: Builder) -> None:
-        super().__init__(k)
+    def __init__(self, k: Builder, unrolls: int = 1) -> None:
+        super().__init__(k, unrolls)
         self.size, self.rank = k.lanes, k.locate(Coordinate.LANE, Prim.I64)
 
     def scan(self, values: Values, monoid: Combiner) -> tuple[Values, Values]:

@@ -43,7 +43,7 @@ def module(request):
 
 
 def tile_shapes():
-    random, tile = np.random.default_rng(1), 1 << 15
+    random, tile = np.random.default_rng(1), 1 << 16
     return {
         "short": random.poisson(3, 60_000),
         "giant": np.array([0, 5, 200_000, 0, 0, 3]),
