@@ -71,6 +71,8 @@ def _array(value: Any, layout: Layout) -> list[Packed[Storage]]:
         return _from_rows(value, layout)
     if isinstance(value, str | bytes) and (layout.rank, layout.base) == (1, Prim.U8):
         return _from_numpy(_bytes(value), layout)
+    if isinstance(value, Ragged):
+        raise Misfit(TypeError, f"expected {layout.type}, got an array of lists or strings")
     raise Misfit.expected(layout.type, value)
 
 

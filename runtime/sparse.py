@@ -42,7 +42,7 @@ def _verified(matrix: Any) -> Any:
 
 
 def export(rows: Ragged, shape: tuple[int, int]) -> Any:
-    parts: list[Any] = [*map(np.asarray, rows.values)] if isinstance(rows.values, tuple) else []
+    parts = [*map(np.asarray, rows.values)] if isinstance(rows.values, tuple) else []
     if [part.ndim for part in parts] != [1, 1] or parts[0].dtype.kind not in "iu":
         raise TypeError("a sparse matrix is made of rows of (column, value), with integer columns")
     columns, values = parts
@@ -53,6 +53,7 @@ def export(rows: Ragged, shape: tuple[int, int]) -> Any:
             raise ValueError(f"column {column} is outside the shape {shape}")
     narrow = columns.dtype == np.int32 and len(columns) < 2**31
     offsets = np.array(rows.offsets, np.int32 if narrow else np.int64)
-    matrix = scipy.sparse.csr_array((values, columns, offsets), shape)
+    arrays: Any = values, columns, offsets
+    matrix = scipy.sparse.csr_array(arrays, shape)
     # SciPy sorts and sums in place when it sees fit, which would scramble the rows.
     return matrix if matrix.has_canonical_format else matrix.copy()

@@ -128,6 +128,7 @@ def test_malformed_offsets(make, at, offset):
         (pa.table({"a": [1], "c": [1]}), "[]i32", TypeError, "columns a, c; choose one"),
         (pa.table([[1], [2], [3]], list("aab")), f"[]{PAIR}", ValueError, "several columns"),
         (pa.array([1], pa.timestamp("s")), "[]i64", TypeError, "Arrow's timestamp[s]"),
+        (pa.array(["a"]), "[]i64", TypeError, "got an array of lists or strings"),
         (pa.array([[1], [300]]), "[][?]i8", ValueError, "x[1][0]: 300 does not fit"),
         (ak.Array([1, [2]]), "[]i32", TypeError, "Awkward's union"),
         (C.ListArray(INDEX([-9]), INDEX([1]), C.NumpyArray([1])), "[][?]i8", ValueError, "valid"),
