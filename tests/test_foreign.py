@@ -170,7 +170,7 @@ def test_the_library_takes_them_too(monkeypatch):
     assert segmented.sort(ak.Array(np.array([2, 1], np.float16))).tolist() == [1, 2]
 
 
-def test_extras_load_only_when_used_and_are_named_when_missing():
+def test_extras_load_only_when_used_and_are_named_when_missing(tmp_path):
     script = """
 import sys, dpc
 assert not {"pyarrow", "awkward", "dask", "pandas", "scipy"} & set(sys.modules)
@@ -182,7 +182,7 @@ for use in (rows.to_arrow, rows.to_awkward, lambda: dpc.dask):
     except ImportError as error:
         print(error.hint)
 """
-    out = subprocess.check_output([sys.executable, "-c", script], text=True)
+    out = subprocess.check_output([sys.executable, "-c", script], text=True, cwd=tmp_path)
     assert out.splitlines() == [f"pip install 'dpc[{e}]'" for e in ("arrow", "awkward", "dask")]
 
 
