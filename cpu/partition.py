@@ -55,7 +55,10 @@ def partition_plan(op: seg.SegOp, action: seg.SegPartition, target: Target) -> P
 
 
 class _Pass:
-    """A kernel in which each block goes over a run of tiles, with a copy of the counters."""
+    """A kernel in which each block goes over a run of tiles, with a copy of the counters.
+
+    One that only `counts` needs no values, and leaves the saves to the other.
+    """
 
     def __init__(
         self,
@@ -126,8 +129,8 @@ class _Pass:
             for buffer, stage in zip(buffers, stages, strict=True):
                 code.places[buffer] = Place(stage.memory, k.const(0) - start)
             sweeper.sweep(Operation(k, op, code), lambda sweep: sweep.map())
-            for lanes in self.unrolled(stop - start):
-                stages[0].store(lanes, code.scalar(dropped))
+            for at in self.unrolled(stop - start):
+                stages[0].store(at, code.scalar(dropped))
             yield stop - start, stages[0], stages[1:]
 
     def unrolled(self, first: Val) -> list[Val]:
@@ -142,7 +145,7 @@ def _count_kernel(op: seg.SegOp, action: seg.SegPartition, lanes: int, size: int
 
 
 def _field(counts: Val, label: Val | int, bits: int) -> Val:
-    return counts >> label & 2**bits - 1
+    return counts >> label & (1 << bits) - 1
 
 
 def _count_few_kernel(op: seg.SegOp, action: seg.SegPartition, lanes: int, size: int) -> Kernel:
@@ -199,8 +202,8 @@ def _place_few_kernel(
     slots = k.shared("slots", Prim.I64, _FEW * _RANK_BITS + 1)  # By label, for rank 0.
     k.store(slots, _FEW * _RANK_BITS, runs.spare)
     with own.labelled(_RANK_BITS) as (count, labels, stages):
-        for bin, shift in enumerate(shifts):
-            k.store(slots, shift, k.load(runs.cursors, bin).cast(Prim.I64))
+        with k.count(0, own.bins) as bin:
+            k.store(slots, bin * _RANK_BITS, k.load(runs.cursors, bin).cast(Prim.I64))
         with k.count(0, count, _RANK_BATCH) as batch:
             ranks = Cell(k.const(0))
             with k.count(batch, (batch + _RANK_BATCH).min(count), _UNROLL) as first:

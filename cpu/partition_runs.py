@@ -24,13 +24,13 @@ def _run_length(prims: Sequence[Prim]) -> int:
 
 
 def most_bins(prims: Sequence[Prim], target: Target) -> int:
-    """That fit the stack. Of each bin's room, little more than a run is usually touched."""
+    """So many fit the stack. Of each bin's room, little more than a run is usually touched."""
     room = (_BATCH + 2 * _run_length(prims)) * max(4, sum(prim.size for prim in prims))
     return max(1, _STACK_TILES * target.tile_bytes // room)
 
 
 class Runs:
-    """Each bin has room in `buffers` for a `batch` more than a run, from its place in `cursors`.
+    """Each bin has room in `buffers` for a run and a `batch`, and its next slot in `cursors`.
 
     From `spare` on is room for elements to drop. A block's part of each bin begins at `starts`.
     """
@@ -60,7 +60,7 @@ class Runs:
             k.store(self.cursors, bin, (bin * self._room + (start & run - 1)).cast(Prim.U32))
 
     def add(self, start: Val, stop: Val, read: Read) -> None:
-        """With one loop to both take and fill slots, 16 bins took half as long again."""
+        """Takes slots, then fills them. One loop for both was 1.5 times as slow with 16 bins."""
         k, team = self._k, self._team
         slots, queue = (k.shared(name, Prim.U32, _BATCH + team.size) for name in ("slots", "queue"))
         with k.count(start, stop, _BATCH) as first:

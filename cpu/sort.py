@@ -10,6 +10,7 @@ from dpc.cpu.plan import Plan
 from dpc.cpu.planning import routine, tiling_of
 from dpc.cpu.sort_in_cache import LEAF_VECTORS, Buffers, InCacheSort
 from dpc.cpu.sort_launches import SortPlan, Splitting
+from dpc.cpu.sort_words import word_prim
 from dpc.cpu.target import Target
 from dpc.cpu.tiles import block_number, start_kernel, tile
 from dpc.flatten import segmented as seg
@@ -19,15 +20,15 @@ from dpc.gpu.operation import Operation
 from dpc.gpu.scalar_code import ScalarCode
 from dpc.lang.prims import Prim
 
-_LONGEST_ROW = 1 << 16  # One digit takes this down to leaves.
+_TILES_PER_SIDE = 3  # In bytes, for the longest row.
 _TILES_IN_LONGEST_ROW = 4
 
 
 def sort_plan(op: seg.Sort, target: Target) -> Plan:
     moved = list(dict.fromkeys([op.keys, op.values]))
     prims, lanes = [buffer.prim for buffer in moved], word_lanes(target)
-    fitting = 3 * target.tile_bytes // (max(4, prims[0].size) + sum(p.size for p in prims[1:]))
-    longest = max(2 * LEAF_VECTORS * lanes, min(_LONGEST_ROW, fitting))
+    width = word_prim(op.keys.prim).size + sum(prim.size for prim in prims[1:])
+    longest = max(2 * LEAF_VECTORS * lanes, _TILES_PER_SIDE * target.tile_bytes // width)
     size = longest // _TILES_IN_LONGEST_ROW
     most_bits = max(4, most_bins(prims, target).bit_length() - 1)
     splitting = Splitting(

@@ -29,7 +29,7 @@ from dpc.gpu.words import unsigned
 from dpc.lang.prims import Prim
 
 LEAF_VECTORS = 8  # Half the registers of AVX2.
-_MOST_DIGIT_BITS = 11
+_MOST_DIGIT_BITS = 12
 _BUCKETS_PER_LEAF = 4  # Enough for the leaves to be nearly full.
 _GREATEST_WORD = 2**32 - 1
 

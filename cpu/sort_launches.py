@@ -14,7 +14,8 @@ from dpc.lang.prims import Prim
 Table = NDArray[Any]
 
 _CHUNKS_PER_THREAD = 8
-_LEAST_DIGIT_BITS = 8
+# A digit gets some more bits than even keys would need, up to as many as cost nothing extra.
+_SKEW_BITS, _FREE_BITS = 2, 8
 
 
 class _Sharing(Machine, Protocol):
@@ -122,10 +123,7 @@ class SortPlan(Plan):
             spans, low, high = spans[~in_order], low[~in_order], high[~in_order]
         if not len(spans):
             return spans
-        # Keys may fill only half of a digit's range.
-        wanted = ((2 * int(_lengths(spans).max()) - 1) // self.longest).bit_length()
-        bits = min(max(_LEAST_DIGIT_BITS, wanted), self.splitting.most_bits)
-        shifts = [max(0, spread.bit_length() - bits) for spread in (high - low).tolist()]
+        bits, shifts = self._digit(int(_lengths(spans).max()), (high - low).tolist())
         digits = np.column_stack([low, np.array(shifts, np.uint64)])
         # If the digit is all that differs, this pass is the last.
         is_last = not any(shifts)
@@ -141,6 +139,14 @@ class SortPlan(Plan):
             machine, buckets[(_lengths(buckets) > 0) & (_lengths(buckets) <= self.longest)], args
         )
         return buckets
+
+    def _digit(self, length: int, spreads: Sequence[int]) -> tuple[int, list[int]]:
+        """Its bits, and each span's shift. Keys may fill only half of its range."""
+        bits, most = max(spreads).bit_length(), self.splitting.most_bits
+        if bits > most:
+            wanted = ((2 * length - 1) // self.longest).bit_length()
+            bits = min(max(wanted, min(wanted + _SKEW_BITS, _FREE_BITS)), most)
+        return bits, [max(0, spread.bit_length() - bits) for spread in spreads]
 
     def _sort(self, machine: _Sharing, spans: Table, args: Sequence[Any]) -> None:
         if len(spans):

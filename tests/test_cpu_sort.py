@@ -38,6 +38,15 @@ def backend(vector_bytes=32):
 
 
 @cache
+def compiled(source, kind=seg.SegPartition):
+    only(kind, source)
+    with pytest.MonkeyPatch.context() as patch:
+        for user in dpc.api, pipeline:
+            patch.setattr(user, "get_backend", lambda name: backend())
+        return dpc.compile(source, "cpu").main
+
+
+@cache
 def sort_op(key, value):
     op = only(seg.Sort, 'import "segmented"\ndef main (rows: [][?]i32) = map (\\r -> sort r) rows')
     keys = Var("keys", Type(Prim[key.upper()], (False,)))
@@ -128,6 +137,14 @@ def test_a_row_that_is_in_order_but_for_one_place():
         check_sort("i32", None, [length], np.roll(np.arange(length, dtype=np.int32), place))
 
 
+def test_regular_rows():
+    source = 'import "segmented"\ndef main (rows: [][]u16) = map (\\r -> sort r) rows'
+    main, random = compiled(source, seg.Sort), np.random.default_rng(6)
+    for shape in (0, 5), (5, 0), (900, 3), (40, 100), (3, 7000):
+        rows = random.integers(0, 2**16, shape, np.uint16)
+        assert_array_equal(main(rows), np.sort(rows))
+
+
 PARTITION = """
 def main (k: i64) (classes: []i32) (xs: [](u8, f64)) =
   let items = map (\\i -> (classes[i], xs[i])) (indices classes)
@@ -138,15 +155,6 @@ def main (k: i64) (rows: [][?]i32) =
   let items = flatten (map2 (\\r -> map (\\x -> (x, r))) (indices rows) rows)
   in map (\\c -> map (.1) (filter (\\(x, _) -> i64.i32 x == c) items)) (iota k)
 """
-
-
-@cache
-def compiled(source):
-    only(seg.SegPartition, source)
-    with pytest.MonkeyPatch.context() as patch:
-        for user in dpc.api, pipeline:
-            patch.setattr(user, "get_backend", lambda name: backend())
-        return dpc.compile(source, "cpu").main
 
 
 def stable_order(bins, classes):

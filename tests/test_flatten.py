@@ -51,7 +51,7 @@ ROWS, XS = "(rows: [][?]f32)", "(xs: []f32)"
         (
             ROWS,
             "map (\\r -> let ys = map f32.exp r in map (/ f32.sum ys) ys) rows",
-            [("SegRed", RAGGED, 2), ("SegMap", RAGGED, 1)],
+            [("RowChain", RAGGED, 3)],
         ),
         (
             "(cols: [][?]i32) (vals: [][?]f32) (x: []f32)",
@@ -67,6 +67,11 @@ ROWS, XS = "(rows: [][?]f32)", "(xs: []f32)"
         (XS, "map (/ f32.sum xs) xs", [("SegRed", FLAT, 1), ("SegMap", FLAT, 1)]),
         (XS, "map (\\x -> loop x while x > 1 do x / 2) xs", [("SegMap", FLAT, 1)]),
         (XS, "length (scan (+) 0 xs)", []),
+        (
+            "(k: i64) (xs: []i64)",
+            "map (\\c -> filter (\\x -> x & 7 == c) xs) (iota k)",
+            [("SegPartition", FLAT, 2)],
+        ),
     ],
 )
 def test_kernels(params, body, expected):
