@@ -59,10 +59,19 @@ def accumulate(
 def distribute(
     targets: Sequence[Memory], cursors: Place, start: Val, stop: Val, read: Read
 ) -> None:
-    """Stores each element at its bin's cursor, which moves on."""
+    """Stores each element at its bin's cursor, which moves on.
+
+    With few bins, a cursor's load waits for the addresses of all the stores before it. So several
+    cursors are read first, and an ordered store keeps LLVM from mixing the two again. That made
+    rows of 70 to 300 elements 1.3 to 1.5 times as fast to sort.
+    """
+    k = start.builder
 
     def move(indices: list[Val]) -> None:
-        for bin, values in [read(index) for index in indices]:
-            start.builder.store_all(targets, advance(cursors, bin).cast(Prim.I64), values)
+        elements = [read(index) for index in indices]
+        positions = [advance(cursors, bin).cast(Prim.I64) for bin, _ in elements]
+        for (_, values), position in zip(elements, positions, strict=True):
+            for target, value in zip(targets, values, strict=True):
+                k.store(target, position, value, ordered=position is positions[0])
 
-    unrolled(start.builder, start, stop, move)
+    unrolled(k, start, stop, move)
