@@ -176,8 +176,9 @@ def _starts_kernel(op: seg.SegOp, action: seg.SegPartition) -> Kernel:
 
 def _place_kernel(op: seg.SegOp, action: seg.SegPartition, lanes: int, size: int) -> Kernel:
     own = _Pass("PlaceSegPartition", op, action, lanes, size)
+    slots = own.k.shared("slots", Prim.I64, size)
     with own.kept() as elements:
-        steps.distribute(own.operation.outputs, own.counters, *elements)
+        steps.distribute_by_slots(own.operation.outputs, own.counters, slots, *elements)
     return own.k.finish()
 
 

@@ -9,6 +9,7 @@ from dpc.lang.prims import Prim
 
 _PADDING = 16  # Between the counters of two blocks, so that they share no cache line.
 _BLOCKS_PER_THREAD = 4
+_COUNTERS_PER_ELEMENT = 2  # At most, over all copies, if there are several.
 _ELEMENTS_PER_COUNTER = 256  # With fewer, further blocks cost more than they even out.
 
 
@@ -47,7 +48,9 @@ class PartitionPlan(Plan):
         spare = (
             _BLOCKS_PER_THREAD if total > _ELEMENTS_PER_COUNTER * stride * machine.threads else 1
         )
-        blocks = max(1, min(spare * machine.threads, shares, total // (bins + 1)))
+        blocks = max(
+            1, min(spare * machine.threads, shares, _COUNTERS_PER_ELEMENT * total // (bins + 1))
+        )
         counters = machine.zeros(Prim.I64, blocks * stride)
         count.launch(machine, blocks, *args, tiles, stride, counters)
         self.starts.launch(machine, 1, *args, blocks, stride, counters)

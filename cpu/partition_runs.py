@@ -5,7 +5,7 @@ Plain stores to many places wait for memory at each new cache line, which took t
 
 from collections.abc import Sequence
 
-from dpc.cpu.partition_steps import Read, advance, unrolled
+from dpc.cpu.partition_steps import Read, distribute_by_slots
 from dpc.cpu.target import Target
 from dpc.gpu.builder import Cell, Val
 from dpc.gpu.kernel import Memory
@@ -60,22 +60,12 @@ class Runs:
             k.store(self.cursors, bin, (bin * self._room + (start & run - 1)).cast(Prim.U32))
 
     def add(self, start: Val, stop: Val, read: Read) -> None:
-        """Takes slots, then fills them. One loop for both was 1.5 times as slow with 16 bins."""
+        """The slots that complete a run wait in a queue, so that no element takes a branch."""
         k, team = self._k, self._team
         slots, queue = (k.shared(name, Prim.U32, _BATCH + team.size) for name in ("slots", "queue"))
         with k.count(start, stop, _BATCH) as first:
             count, queued = (stop - first).min(_BATCH), Cell(k.const(0))
-
-            def take(indices: list[Val]) -> None:
-                for at in indices:
-                    k.store(slots, at, advance(Place(self.cursors), read(first + at)[0]))
-
-            def fill(indices: list[Val]) -> None:
-                for at in indices:
-                    k.store_all(self.buffers, k.load(slots, at).cast(Prim.I64), read(first + at)[1])
-
-            unrolled(k, k.const(0), count, take)
-            unrolled(k, k.const(0), count, fill)
+            distribute_by_slots(self.buffers, Place(self.cursors), slots, first, count, read)
             k.store(slots, count + team.rank, 0)
             with k.count(0, count, team.size) as at:
                 slot = k.load(slots, at + team.rank)

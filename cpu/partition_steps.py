@@ -19,7 +19,7 @@ def word_lanes(target: Target) -> int:
     return max(8, target.vector_bytes // 4)
 
 
-def unrolled(k: Builder, start: Val, stop: Val, visit: Callable[[list[Val]], None]) -> None:
+def _unrolled(k: Builder, start: Val, stop: Val, visit: Callable[[list[Val]], None]) -> None:
     """Visits a few indices of a range at a time."""
     rest = start + (stop - start & -_UNROLL)
     with k.count(start, rest, _UNROLL) as first:
@@ -28,7 +28,7 @@ def unrolled(k: Builder, start: Val, stop: Val, visit: Callable[[list[Val]], Non
         visit([index])
 
 
-def advance(counters: Place, bin: Val) -> Val:
+def _advance(counters: Place, bin: Val) -> Val:
     count = counters.load(bin.cast(Prim.I64))
     counters.store(bin.cast(Prim.I64), count + 1)
     return count
@@ -37,9 +37,9 @@ def advance(counters: Place, bin: Val) -> Val:
 def tally(counters: Place, start: Val, stop: Val, read: Read) -> None:
     def count(indices: list[Val]) -> None:
         for bin, _ in [read(index) for index in indices]:
-            advance(counters, bin)
+            _advance(counters, bin)
 
-    unrolled(start.builder, start, stop, count)
+    _unrolled(start.builder, start, stop, count)
 
 
 def accumulate(
@@ -69,9 +69,27 @@ def distribute(
 
     def move(indices: list[Val]) -> None:
         elements = [read(index) for index in indices]
-        positions = [advance(cursors, bin).cast(Prim.I64) for bin, _ in elements]
+        positions = [_advance(cursors, bin).cast(Prim.I64) for bin, _ in elements]
         for (_, values), position in zip(elements, positions, strict=True):
             for target, value in zip(targets, values, strict=True):
                 k.store(target, position, value, ordered=position is positions[0])
 
-    unrolled(k, start, stop, move)
+    _unrolled(k, start, stop, move)
+
+
+def distribute_by_slots(
+    targets: Sequence[Memory], cursors: Place, slots: Memory, first: Val, count: Val, read: Read
+) -> None:
+    """Notes all the positions in `slots` before it fills any, so no load waits for a store."""
+    k = first.builder
+
+    def take(indices: list[Val]) -> None:
+        for at in indices:
+            k.store(slots, at, _advance(cursors, read(first + at)[0]))
+
+    def fill(indices: list[Val]) -> None:
+        for at in indices:
+            k.store_all(targets, k.load(slots, at).cast(Prim.I64), read(first + at)[1])
+
+    _unrolled(k, k.const(0), count, take)
+    _unrolled(k, k.const(0), count, fill)
