@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from dpc.cpu.plan import Machine, Plan, Routine, Size
+from dpc.cpu.plan import Machine, Plan, Routine
+from dpc.gpu.size import Size
 from dpc.gpu.lane_sizing import Sizing
 from dpc.lang.failure import GaveUp
 from dpc.lang.prims import Prim
@@ -56,7 +57,7 @@ class Tiled:
         scratch = [machine.allocate(prim, tiles + 1) for prim in self.partials + self.chain]
         if self.chain:
             ready = machine.zeros(Prim.I64, tiles + 1)
-            routine.launch(machine, tiles, *args, machine.threads, machine.failure, ready, *scratch)
+            routine.launch(machine, tiles, *args, ready, *scratch)
         else:
             routine.launch(machine, tiles, *args, *scratch)
         if self.finish:
@@ -79,8 +80,10 @@ class SweepPlan(Plan):
         return [*(routine for step in self.steps for routine in step.routines), self.whole]
 
     def launch(self, machine: Machine, *args: Any) -> None:
-        if (tiles := self.tiling.count(args)) <= 1:
+        tiling = self.tiling
+        if tiling.total(args) + tiling.rows(args) <= tiling.size:
             return self.whole.launch(machine, 1, *args)
+        tiles = tiling.count(args)
         for step in self.steps:
             step.launch(machine, tiles, args)
 
@@ -166,7 +169,7 @@ class LanePlan(Plan):
         if (arenas := sizing.arenas(machine.allocate, teams * limits[2])) is None:
             return False
         try:
-            self.routine.launch(machine, teams, *args, *limits, *arenas, machine.failure)
+            self.routine.launch(machine, teams, *args, *limits, *arenas)
         except GaveUp:
             return False
         return True

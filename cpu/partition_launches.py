@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from dpc.cpu.launches import Tiling
-from dpc.cpu.plan import Machine, Plan, Routine, Size
+from dpc.cpu.plan import Machine, Plan, Routine
+from dpc.gpu.size import Size
 from dpc.lang.prims import Prim
 
 _PADDING = 16  # Between the counters of two blocks, so that they share no cache line.

@@ -13,17 +13,18 @@ _RUNS_PER_THREAD = 64
 
 
 def lane_kernel(op: seg.PerLane, target: Target) -> Kernel:
-    """A block for each thread. After a LaneProgram's parameters, it takes the failure record."""
+    """A block for each thread."""
     ops = [stmt for stmt in seg.walk(op.body) if isinstance(stmt, seg.SegOp)]
     lanes = 1 if op.teams == (seg.Version.THREAD,) else lanes_for(ops, target)
     team = start_kernel("PerLane", lanes, unrolls=4)
     k = team.k
     block, blocks = block_number(k), k.locate(Coordinate.BLOCKS, Prim.I64)
     program = LaneProgram(team, op, block)
-    failure = k.memory_param("failure", Prim.I64, True)
     run = program.count // (blocks * _RUNS_PER_THREAD) + 1
-    with k.count(block * run, program.count, blocks * run) as first:
-        go_on = k.load(failure, 0, ordered=True).equals(0)
-        with k.when(go_on), k.count(first, (first + run).min(program.count)) as lane:
-            program.run(lane)
+    with (
+        k.count(block * run, program.count, blocks * run) as first,
+        k.count(first, (first + run).min(program.count)) as lane,
+    ):
+        k.poll()
+        program.run(lane)
     return k.finish()

@@ -27,10 +27,6 @@ class Machine(Protocol):
 
     threads: int
 
-    @property
-    def failure(self) -> Array:
-        """The failure record, for kernels that wait and so have to watch it."""
-
     def allocate(self, prim: Prim, count: int) -> Array: ...
 
     def zeros(self, prim: Prim, count: int) -> Array: ...

@@ -3,26 +3,29 @@
 from collections.abc import Callable
 from typing import Any
 
+from dpc.cpu.coherence import unmask_coherent_branches
 from dpc.cpu.extents import measure_masked_loads
 from dpc.cpu.launches import Tiling
-from dpc.cpu.plan import Routine, Size
+from dpc.cpu.plan import Routine
+from dpc.gpu.size import Size
 from dpc.flatten import segmented as seg
 from dpc.gpu.kernel import Kernel
 from dpc.gpu.passes import run_passes
 from dpc.lang.core import Atom
 from dpc.lang.prims import Const
 
-PASSES = (measure_masked_loads,)
+_PASSES_BEFORE = (unmask_coherent_branches,)
+_PASSES_AFTER = (measure_masked_loads,)
 
 
 def routine(build: Callable[..., Kernel], *args: Any) -> Routine:
-    return Routine(lambda: run_passes(build(*args), PASSES))
+    return Routine(
+        lambda: run_passes(build(*args), [measure_masked_loads], [unmask_coherent_branches])
+    )
 
 
 def size_of(op: seg.Launch, atom: Atom) -> Size:
-    if isinstance(atom, Const):
-        return Size(None, int(atom.value))
-    return Size(op.parameters.index(atom))
+    return Size.of(atom, op.parameters)
 
 
 def tiling_of(op: seg.SegOp | seg.RowChain | seg.Sort, size: int) -> Tiling:

@@ -72,6 +72,7 @@ def product_kernel(op: seg.SegOp, lanes: int, height: int) -> Kernel:
             code.run(product.by_k + product.by_jk)
             k.store_all(panel, (step - first) * lanes + team.rank, code.scalars(from_column))
         with k.count(first_row, (first_row + band).min(rows), height) as i:
+            k.poll()
             own = [code.fork() for _ in range(height)]
             for below, row in enumerate(own):
                 row.bind([i_var], [(i + below).min(rows - 1)])

@@ -15,7 +15,6 @@ from dpc.cpu.target import Target
 from dpc.cpu.tiles import block_number, start_kernel, tile
 from dpc.flatten import segmented as seg
 from dpc.gpu.access import Access
-from dpc.gpu.builder import Builder
 from dpc.gpu.kernel import Kernel
 from dpc.gpu.lane_program import sizing_of
 from dpc.gpu.operation import Operation
@@ -125,7 +124,7 @@ def _tile_kernel(op: seg.SegOp, lanes: int, size: int, streams: Collection[Var])
 
 
 def _finish_kernel(op: seg.SegOp | seg.RowChain, link: int) -> Kernel:
-    k = Builder("FinishSegRed", 1, 1)
+    k = start_kernel("FinishSegRed", 1).k
     operation = Operation(k, op) if isinstance(op, seg.SegOp) else row_chain.operations(k, op)[link]
     assert isinstance(operation.op.action, seg.SegRed)
     return seg_red.finish_kernel(k, operation, operation.op.action)

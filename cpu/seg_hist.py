@@ -28,6 +28,7 @@ def hist_kernel(op: seg.SegOp, action: seg.SegHist, lanes: int, size: int) -> Ke
     each(team, own, own + stride, lambda index: k.store_all(copies, index, neutral))
     bins, in_order = [Place(memory, own) for memory in copies], Access(op).writes_in_order
     with k.count(*share(k, tiles)) as number:
+        k.poll()
         sweeper = Sweeper(team, tile(operation, number, size), size)
         sweeper.sweep(operation, lambda sweep: sweep.hist(action, bins, in_order))
     return k.finish()

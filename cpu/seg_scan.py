@@ -36,13 +36,13 @@ def scan_tile(sweeper: Sweeper, operation: Operation) -> None:
     total = Sweeper(sweeper.team, last, None).sweep(unsaved, lambda s: s.reduce(totalling))
     with k.when(~goes_through):
         chain.publish(total)
-    with chain.received(monoid.neutral, is_first) as before:
-        with k.when(goes_through):
-            chain.publish(monoid.combine(before, total))
-        sweeper.sweep(operation, lambda sweep: sweep.scan(action, before))
-        if action.exclusive:
-            with k.when(is_first):
-                k.store_all(operation.outputs, 0, monoid.neutral)
+    before = chain.receive(monoid.neutral, is_first)
+    with k.when(goes_through):
+        chain.publish(monoid.combine(before, total))
+    sweeper.sweep(operation, lambda sweep: sweep.scan(action, before))
+    if action.exclusive:
+        with k.when(is_first):
+            k.store_all(operation.outputs, 0, monoid.neutral)
 
 
 def filter_tile(sweeper: Sweeper, operation: Operation, size: int) -> None:
@@ -54,26 +54,24 @@ def filter_tile(sweeper: Sweeper, operation: Operation, size: int) -> None:
     packed = [Place(k.shared("packed", value.prim, size + k.lanes)) for value in action.values]
     (count,) = sweeper.sweep(operation, lambda s: [s.filter(action, packed)], [k.const(0)])
     is_first = block_number(k).equals(0)
-    with chain.received([k.const(0)], is_first) as (before,):
-        chain.publish([before + count])
+    (before,) = chain.receive([k.const(0)], is_first)
+    chain.publish([before + count])
 
-        def copy_out(step: Step) -> None:
-            with step.guard(k):
-                index = step.start + team.rank
-                for output, place in zip(action.outputs, packed, strict=True):
-                    streaming = output in sweeper.streams and step.present is None
-                    operation.code.places[output].store(
-                        index, place.load(index - before), streaming
-                    )
+    def copy_out(step: Step) -> None:
+        with step.guard(k):
+            index = step.start + team.rank
+            for output, place in zip(action.outputs, packed, strict=True):
+                streaming = output in sweeper.streams and step.present is None
+                operation.code.places[output].store(index, place.load(index - before), streaming)
 
-        def add_before(row: Val) -> None:
-            k.store(offsets, row + 1, before + k.load(offsets, row + 1))
+    def add_before(row: Val) -> None:
+        k.store(offsets, row + 1, before + k.load(offsets, row + 1))
 
-        steps(team, before, before + count, copy_out, aligned=bool(sweeper.streams))
-        with k.when(is_first):
-            k.store(offsets, 0, 0)
-        if action.segmented:
-            each(team, stretch.first_row, stretch.open_row, add_before)
-        else:
-            with k.when(stretch.open_row.equals(operation.row_count)):
-                k.store(offsets, 1, before + count)
+    steps(team, before, before + count, copy_out, aligned=bool(sweeper.streams))
+    with k.when(is_first):
+        k.store(offsets, 0, 0)
+    if action.segmented:
+        each(team, stretch.first_row, stretch.open_row, add_before)
+    else:
+        with k.when(stretch.open_row.equals(operation.row_count)):
+            k.store(offsets, 1, before + count)

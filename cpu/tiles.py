@@ -4,8 +4,7 @@ Elements and row ends are counted together and cut into equal tiles, so empty ro
 cost what they should.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 from dpc.flatten.segmented import Ragged, Regular
 from dpc.gpu.builder import Builder, Cells, Val
@@ -17,7 +16,7 @@ from dpc.lang.prims import Prim
 
 
 def start_kernel(name: str, lanes: int, unrolls: int = 1) -> Team:
-    return (VectorTeam if lanes > 1 else Team)(Builder(name, lanes, lanes), unrolls)
+    return (VectorTeam if lanes > 1 else Team)(Builder(name, lanes, lanes, polls=True), unrolls)
 
 
 def block_number(k: Builder) -> Val:
@@ -73,25 +72,19 @@ class Chain:
 
     def __init__(self, k: Builder, prims: Sequence[Prim]) -> None:
         self._k, self._block = k, block_number(k)
-        self.threads = k.scalar_param(Prim.I64)
-        self._failure = k.memory_param("failure", Prim.I64, True)
         self._ready = k.memory_param("ready", Prim.I64, True)
         self._values = [k.memory_param("handed", prim, True) for prim in prims]
 
-    @contextmanager
-    def received(self, blank: Sequence[Val], is_first: Val) -> Iterator[list[Val]]:
+    def receive(self, blank: Sequence[Val], is_first: Val) -> list[Val]:
         """Waits for the values of the tile before, unless this one is the first to matter."""
         k, values = self._k, Cells(blank)
 
-        def ready() -> Val:
-            return is_first | k.load(self._ready, self._block, ordered=True).equals(1)
-
-        with k.repeat(lambda: ~ready() & k.load(self._failure, 0, ordered=True).equals(0)):
-            k.emit(Pause())
-        with k.when(ready()):
-            with k.when(~is_first):
-                values.set(k.load_all(self._values, self._block))
-            yield values.get()
+        with k.when(~is_first):
+            with k.repeat(lambda: k.load(self._ready, self._block, ordered=True).equals(0)):
+                k.poll()
+                k.emit(Pause())
+            values.set(k.load_all(self._values, self._block))
+        return values.get()
 
     def publish(self, values: Sequence[Val]) -> None:
         self._k.store_all(self._values, self._block + 1, values)

@@ -105,6 +105,10 @@ class _VectorEmitter(Emitter):
                 )
             case ir.Extent(target, memory):
                 self.values[target] = self._extents[memory]
+            case ir.Poll():
+                claim = self.f.let("i64", "load atomic i64, ptr %record monotonic, align 8")
+                with self.f.when(self._expected(self.f.let("i1", f"icmp ne {claim}, 0"), False)):
+                    self._leave()
             case ir.Pause():
                 self.f.call("i32", "sched_yield")
             case ir.Require():
@@ -351,8 +355,11 @@ class _VectorEmitter(Emitter):
                 for value in stmt.values
             ]
             self.record_failure(Typed("ptr", "%record"), constant(i64(1)), stmt.site, shown)
-            f.do("ret void")
-            f.start(f.fresh())
+            self._leave()
+
+    def _leave(self) -> None:
+        self.f.do("ret void")
+        self.f.start(self.f.fresh())
 
 
 def _entry(types: Sequence[str]) -> str:

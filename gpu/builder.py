@@ -134,7 +134,8 @@ class Cells:
 
 
 class Builder:
-    def __init__(self, name: str, threads: int, lanes: int) -> None:
+    def __init__(self, name: str, threads: int, lanes: int, polls: bool = False) -> None:
+        self._polls = polls
         self.threads = threads
         self.lanes = lanes
         self._name = name
@@ -249,6 +250,11 @@ class Builder:
 
     def barrier(self) -> None:
         self.emit(ir.Barrier())
+
+    def poll(self) -> None:
+        """For each turn of a loop that may take long."""
+        if self._polls:
+            self.emit(ir.Poll())
 
     def shuffle(self, route: ir.Route, value: Val, amount: Val | int) -> Val:
         by = self.coerce(amount, Prim.I32).operand

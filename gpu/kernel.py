@@ -255,6 +255,11 @@ class Pause:
 
 
 @dataclass(frozen=True, slots=True)
+class Poll:
+    """Ends the block if the launch has failed or been interrupted. CPU only."""
+
+
+@dataclass(frozen=True, slots=True)
 class If:
     condition: Operand
     then: Code
@@ -296,7 +301,7 @@ Reading = Load | LoadBlock | Peek
 Writing = Store | StoreBlock | Pack | Poke | Atomic | CompareSwap
 Collective = Shuffle | Ballot | Barrier
 Control = If | Loop | Require | Attempt
-Stmt = Local | Reading | Writing | Collective | Control | Fence | Pause
+Stmt = Local | Reading | Writing | Collective | Control | Fence | Pause | Poll
 Code = tuple[Stmt, ...]
 
 

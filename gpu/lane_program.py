@@ -146,6 +146,7 @@ class LaneProgram:
                 going = state[0]
                 assert isinstance(going, Cell)
                 with k.repeat(lambda: self._team.while_unfailed(going.get())):
+                    k.poll()
                     self._take(params, state)
                     self._locate(params)
                     self._block(

@@ -107,11 +107,13 @@ class ScalarCode:
             case core.For(count, initial, step):
                 state = Cells(self.scalars(initial))
                 with k.count(0, self.scalar(count)) as counter:
+                    k.poll()
                     state.set(self.call(step, [counter, *state.get()]))
                 return state.get()
             case core.While(initial, step):
                 state = Cells(self.scalars(initial))
                 with k.repeat(lambda: state.get()[0]):
+                    k.poll()
                     state.set(self.call(step, state.get()))
                 return state.get()
         raise InvalidIR(f"{type(stmt.exp).__name__} is not scalar code")
