@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from dpc.cpu.plan import Machine, Plan, Routine
-from dpc.gpu.size import Size
 from dpc.gpu.lane_sizing import Sizing
+from dpc.gpu.size import Size
 from dpc.lang.failure import GaveUp
 from dpc.lang.prims import Prim
 

@@ -7,12 +7,11 @@ from dpc.cpu.coherence import unmask_coherent_branches
 from dpc.cpu.extents import measure_masked_loads
 from dpc.cpu.launches import Tiling
 from dpc.cpu.plan import Routine
-from dpc.gpu.size import Size
 from dpc.flatten import segmented as seg
 from dpc.gpu.kernel import Kernel
 from dpc.gpu.passes import run_passes
+from dpc.gpu.size import Size
 from dpc.lang.core import Atom
-from dpc.lang.prims import Const
 
 _PASSES_BEFORE = (unmask_coherent_branches,)
 _PASSES_AFTER = (measure_masked_loads,)
