@@ -11,10 +11,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
-from dpc.gpu.size import Size as Size
 from dpc.lang.prims import Prim
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
     from dpc.gpu.kernel import Kernel
 
 
@@ -30,6 +31,11 @@ class Machine(Protocol):
     def allocate(self, prim: Prim, count: int) -> Array: ...
 
     def zeros(self, prim: Prim, count: int) -> Array: ...
+
+    def upload(self, array: NDArray[Any]) -> Array:
+        """Shares the array's memory, as does `download`."""
+
+    def download(self, buffer: Any) -> NDArray[Any]: ...
 
     def load(self, routine: Routine) -> Callable[..., None]: ...
 

@@ -18,9 +18,7 @@ _PASSES_AFTER = (measure_masked_loads,)
 
 
 def routine(build: Callable[..., Kernel], *args: Any) -> Routine:
-    return Routine(
-        lambda: run_passes(build(*args), [measure_masked_loads], [unmask_coherent_branches])
-    )
+    return Routine(lambda: run_passes(build(*args), _PASSES_AFTER, _PASSES_BEFORE))
 
 
 def size_of(op: seg.Launch, atom: Atom) -> Size:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, cast
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,15 +18,7 @@ _CHUNKS_PER_THREAD = 8
 _SKEW_BITS, _FREE_BITS = 2, 8
 
 
-class _Sharing(Machine, Protocol):
-    """A machine whose arrays are NumPy's."""
-
-    def upload(self, array: Table) -> Array: ...
-
-    def download(self, buffer: Array) -> Table: ...
-
-
-def _arrays(machine: _Sharing, *tables: Table) -> list[Array]:
+def _arrays(machine: Machine, *tables: Table) -> list[Array]:
     """A kernel reads tables row by row, and writes to those that are laid out so already."""
     return [machine.upload(table.ravel()) for table in tables]
 
@@ -59,7 +51,7 @@ class Splitting:
     starts: Routine
     place: Routine
 
-    def ranges(self, machine: _Sharing, keys: Array, chunks: _Chunks) -> tuple[Table, Table, Table]:
+    def ranges(self, machine: Machine, keys: Array, chunks: _Chunks) -> tuple[Table, Table, Table]:
         """Each span's least and greatest word, and whether it is in order."""
         overlapping, found = chunks.spans.copy(), np.empty((len(chunks.spans), 3), np.uint64)
         overlapping[:, 0] -= chunks.numbers > 0
@@ -69,7 +61,7 @@ class Splitting:
 
     def split(
         self,
-        machine: _Sharing,
+        machine: Machine,
         chunks: _Chunks,
         digits: Table,
         bins: int,
@@ -107,12 +99,12 @@ class SortPlan(Plan):
         reports = machine.allocate(Prim.I64, 2 * tiles)
         self.rows.launch(machine, tiles, *args, False, reports)
         if total > self.longest:
-            sharing, current = cast(_Sharing, machine), list(args)
-            spans = sharing.download(reports).reshape(tiles, 2)
+            current = list(args)
+            spans = machine.download(reports).reshape(tiles, 2)
             while len(spans := spans[_lengths(spans) > self.longest]):
-                spans = self._refine(sharing, spans, current)
+                spans = self._refine(machine, spans, current)
 
-    def _refine(self, machine: _Sharing, spans: Table, args: list[Any]) -> Table:
+    def _refine(self, machine: Machine, spans: Table, args: list[Any]) -> Table:
         """Splits long spans, and sorts the short buckets. `args` get the buffers that hold all."""
         sources = [args[place] for place in self.moved]
         share = ceiling(int(_lengths(spans).sum()), _CHUNKS_PER_THREAD * machine.threads)
@@ -148,6 +140,6 @@ class SortPlan(Plan):
             bits = min(max(wanted, min(wanted + _SKEW_BITS, _FREE_BITS)), most)
         return bits, [max(0, spread.bit_length() - bits) for spread in spreads]
 
-    def _sort(self, machine: _Sharing, spans: Table, args: Sequence[Any]) -> None:
+    def _sort(self, machine: Machine, spans: Table, args: Sequence[Any]) -> None:
         if len(spans):
             self.rows.launch(machine, len(spans), *args, True, *_arrays(machine, spans))

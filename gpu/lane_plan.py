@@ -27,7 +27,7 @@ class LanePlan:
         self.routines = {team: Routine(partial(_kernel, op, team)) for team in op.teams}
 
     def launch(self, device: Device, *args: Argument) -> bool:
-        """Whether it has done the work. It waits, to see if a lane has given up."""
+        """Whether it has done the work. If a lane can give up, it waits to see."""
         sizing = self._sizing
         if not (lanes := sizing.lanes(args)):
             return True
@@ -38,14 +38,14 @@ class LanePlan:
         arena_bytes = limits[2] * sum(prim.size for prim in sizing.prims)
         resident = device.multiprocessors * _THREADS_PER_MULTIPROCESSOR // _THREADS[version]
         teams = max(1, min(lanes, resident, _ARENA_BYTES // max(1, arena_bytes)))
-        if sizing.prims:
-            device.synchronize()  # An earlier failure must not pass for a lack of memory.
         if (arenas := sizing.arenas(device.allocate, teams * limits[2])) is None:
             return False
         blocks = ceiling(teams, LANES) if version is Version.THREAD else teams
-        self.routines[version].launch(device, blocks, *args, *limits, *arenas, teams)
+        routine = self.routines[version]
+        routine.launch(device, blocks, *args, *limits, *arenas, teams)
         try:
-            device.synchronize()
+            if not all(failure.message for failure in routine.kernel.failures):
+                device.synchronize()
         except GaveUp:
             return False
         return True

@@ -51,7 +51,9 @@ class Sizing:
         """None if there is not enough memory, as the flat version may need less."""
         try:
             return [allocate(prim, count) for prim in self.prims]
-        except RunError:
+        except RunError as error:
+            if error.span:  # The device has waited for memory, and found that a check had failed.
+                raise
             return None
 
 

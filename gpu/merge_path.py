@@ -74,18 +74,20 @@ def _search_kernel(shape: Shape) -> Kernel:
     number = k.locate(Coordinate.BLOCK, Prim.I64) * _THREADS + k.locate(Coordinate.THREAD, Prim.I64)
     with k.when(number <= tiles):
         work = number * _stride(shape)
-        row = _last(k, k.const(0), rows, lambda r: r + k.load(offsets, r) * _ELEMENT_WEIGHT <= work)
+        row = last_where(
+            k, k.const(0), rows, lambda r: r + k.load(offsets, r) * _ELEMENT_WEIGHT <= work
+        )
         position = ((work - row) // _ELEMENT_WEIGHT).min(total)
         aligned, earliest = position & -shape.items, (row - _ROWS_TO_ALIGN).max(0)
         with k.when((row < rows) & (k.load(offsets, earliest) <= aligned)):
-            earlier = _last(k, earliest, row, lambda r: k.load(offsets, r) <= aligned)
+            earlier = last_where(k, earliest, row, lambda r: k.load(offsets, r) <= aligned)
             k.store_block(boundaries, number * 2, [earlier, aligned])
         with k.otherwise():
             k.store_block(boundaries, number * 2, [row, position])
     return k.finish()
 
 
-def _last(k: Builder, first: Val, last: Val, holds: Callable[[Val], Val]) -> Val:
+def last_where(k: Builder, first: Val, last: Val, holds: Callable[[Val], Val]) -> Val:
     """The last of a range at which a condition holds, given that it holds of a prefix."""
     low, high = Cell(first), Cell(last)
     with k.repeat(lambda: low.get() < high.get()):

@@ -14,7 +14,7 @@ from dpc.gpu.builder import Builder, Cell, Val
 from dpc.gpu.digit_counts import SharedCounts, counting_blocks
 from dpc.gpu.digit_pass import Board, OrderedTile, digit_starts, draw_tile, fitted
 from dpc.gpu.kernel import Coordinate, Kernel
-from dpc.gpu.merge_path import _last
+from dpc.gpu.merge_path import last_where
 from dpc.gpu.operation import Element
 from dpc.gpu.plan import LANES, Argument, Device, Routine, ceiling
 from dpc.gpu.rank import Ranking, rank, striped
@@ -172,7 +172,7 @@ def _store_kernel(tiling: Tiling, action: SegPartition, prims: Sequence[Prim]) -
     tile = tiles.tile(k.locate(Coordinate.BLOCK, Prim.I64))
     elements = tiles.evaluate(tile).elements
     items = [[e.keep.choose(e.index, bins).cast(prims[0]), *e.values] for e in elements]
-    tiles.store(tile, columns, items)
+    tile.store(columns, items)
     return k.finish()
 
 
@@ -188,6 +188,6 @@ def _offsets_kernel(key: Prim) -> Kernel:
     offsets = k.memory_param("offsets", Prim.I64, writable=True)
     bin = k.locate(Coordinate.BLOCK, Prim.I64) * k.threads + k.locate(Coordinate.THREAD, Prim.I64)
     with k.when(bin <= bins):
-        lower = _last(k, k.const(0), total, lambda count: k.load(keys, count - 1) < bin.cast(key))
+        lower = last_where(k, k.const(0), total, lambda n: k.load(keys, n - 1) < bin.cast(key))
         k.store(offsets, bin, lower)
     return k.finish()

@@ -13,7 +13,7 @@ from dpc.gpu.builder import Builder, Cell, Val
 from dpc.gpu.digit_counts import SharedCounts, counting_blocks
 from dpc.gpu.digit_pass import Board, OrderedTile, digit_starts, draw_tile, fitted
 from dpc.gpu.kernel import Coordinate, Kernel, Memory
-from dpc.gpu.merge_path import _last
+from dpc.gpu.merge_path import last_where
 from dpc.gpu.plan import LANES, Argument, Device, Routine, ceiling
 from dpc.gpu.rank import rank, striped
 from dpc.gpu.shape import Shape
@@ -97,7 +97,7 @@ class RadixSort:
         warp = k.locate(Coordinate.BLOCK, Prim.I64) * _LISTING_WARPS
         warp += k.locate(Coordinate.WARP, Prim.I64)
         position, own_totals = warp * shortest, warp * self._totals_per_row
-        row = _last(k, k.const(0), row_count - 1, lambda r: row_start(r) <= position)
+        row = last_where(k, k.const(0), row_count - 1, lambda r: row_start(r) <= position)
         start, end = row_start(row), row_start(row + 1)
         with k.when((position < total) & (end - start >= shortest) & (position - start < shortest)):
             with k.count(lane, k.const(self._totals_per_row), LANES) as slot:

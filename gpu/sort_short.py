@@ -17,7 +17,7 @@ from dpc.gpu import merge_path
 from dpc.gpu.block import highest_lane
 from dpc.gpu.builder import Builder, Cell, Cells, Val
 from dpc.gpu.kernel import Coordinate, Kernel
-from dpc.gpu.merge_path import _last
+from dpc.gpu.merge_path import last_where
 from dpc.gpu.plan import LANES, Argument, Device, Routine, ceiling
 from dpc.gpu.shape import Shape
 from dpc.gpu.sort_keys import ordered_bits
@@ -209,7 +209,7 @@ class _Tile:
 
         # The two places from which the merge goes on have this sum.
         both = first + middle + done
-        split = _last(
+        split = last_where(
             k,
             first.max(both - end),
             middle.min(first + done),

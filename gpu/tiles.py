@@ -95,9 +95,6 @@ class Tiles(ABC):
         tile.store(self.operation.saves, [element.saved for element in elements])
         return Items(elements, heads)
 
-    def store(self, tile: Tile, memories: Sequence[Memory], items: Sequence[Values]) -> None:
-        tile.store(memories, items)
-
     @contextmanager
     def each_row(self, first: Val, end: Val) -> Iterator[Val]:
         """A loop that shares some of a tile's rows among the threads."""

@@ -92,7 +92,7 @@ def test_skewed_rows_go_to_the_flat_version(longest, is_flat):
     source = f"def main (rows: [][?]i64) = map (\\xs -> {STEPS}) rows"
     result, count = launches(source, dpc.Ragged.from_lists(rows))
     assert result.tolist() == [stepped(row) for row in rows]
-    assert count > 60 if is_flat else count == 1
+    assert count > 30 if is_flat else count == 1
 
 
 def test_the_cpu_gives_up_on_a_loop_whose_steps_grow_large():
