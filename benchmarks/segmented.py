@@ -58,8 +58,8 @@ def contests(shape: str, n: int) -> dict[str, tuple[Args, Callable[..., Any]]]:
     rng = np.random.default_rng(0)
     counts, xs = kit.row_lengths(rng, shape, n), rng.random(n, np.float32)
     classes, labels = rng.integers(0, CLASSES, n), rng.permutation(len(counts)).astype(np.int32)
-    matrix = kit.to_csr(scipy.sparse, kit.graph(rng, shape, n), xs, n)
-    matrix.resize(matrix.shape[0], matrix.shape[0])
+    graph = kit.graph(rng, shape, n)
+    matrix = kit.to_csr(scipy.sparse, graph, xs.copy(), graph.rows)
     matrix.sum_duplicates()
     table = np.sort(xs[: n // 256 + 1])
     return {
@@ -95,6 +95,7 @@ def main() -> None:
     parser.add_argument("--shape", choices=kit.SHAPES, default="short", help="of the segments")
     parser.add_argument("--budget", type=float, default=0.3, help="seconds of timed runs each")
     options = parser.parse_args()
+    os.environ.setdefault("DPC_BACKEND", "cpu")
     offered = contests(options.shape, options.n)
     if unknown := set(options.names) - set(offered):
         parser.error(f"no function {', '.join(unknown)}; choose from {', '.join(offered)}")

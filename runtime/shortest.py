@@ -44,7 +44,7 @@ def _by_trial(sizes: NDArray[Any]) -> NDArray[np.uint64]:
         unit = _TENS[count:].take(last)
         rounded = np.rint(exact / unit) * unit
         np.maximum(dropped, ((low <= rounded) & (rounded <= high)) * np.int8(count), out=dropped)
-    return np.rint(exact / _TENS.take(last + dropped)).astype(np.uint64)
+    return np.asarray(np.rint(exact / _TENS.take(last + dropped)), np.uint64)
 
 
 def _interval(sizes: NDArray[Any]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:

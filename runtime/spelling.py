@@ -105,7 +105,7 @@ def _digits(numbers: NDArray[Any], width: ArrayLike) -> Words:
     """Numbers that are not negative, padded with the digit 0 to a width."""
     words: Words = []
     largest, width = int(numbers.max(initial=0)), np.asarray(width, np.int8)
-    rest = numbers.astype(np.uint64 if largest >> 32 else np.uint32)
+    rest: NDArray[Any] = numbers.astype(np.uint64 if largest >> 32 else np.uint32)
     for done in range(0, max(len(str(largest)), width.max(initial=0)), 4):
         higher = rest // 10_000
         group = (rest - higher * 10_000).astype(np.uint16)
