@@ -74,7 +74,7 @@ def triangles(offsets: Array, targets: Array) -> Array:
 WORKLOAD = Workload(
     group="irregular",
     datasets=tuple(MEAN_DEGREE),
-    large=1 << 24,
+    large=1 << 25,
     generate=generate,
     reference=reference,
     peers={"numba": direct(lambda higher: triangles(*higher))},
