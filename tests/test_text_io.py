@@ -12,7 +12,7 @@ from test_values import BOOL, F32, F64, I8, I32, U8, array, encode, normal, read
 from dpc import Ragged, RunError
 from dpc.lang.prims import PRIMITIVES, Prim
 from dpc.lang.signature import SumOf
-from dpc.runtime import bulk, reader, writer
+from dpc.runtime import bulk, reader, spelling, writer
 from dpc.runtime.casting import Misfit
 from dpc.runtime.layout import Layout
 from dpc.runtime.spelling import Speller
@@ -104,6 +104,7 @@ def test_a_block_of_empty_rows_reads_back(monkeypatch):
 
 def test_long_rows_are_printed_and_read_in_bounded_memory(monkeypatch):
     monkeypatch.setattr(writer, "_BLOCK", 1 << 12)
+    monkeypatch.setattr(spelling, "_HEAP_BYTES", 0)  # Never touched, but tracemalloc counts them.
     monkeypatch.setattr(bulk, "_LARGEST_BLOCK", 1 << 14)
     numbers = random_bits("i4", 400_000)
     rows, type = Ragged([0, 5, 5, len(numbers)], numbers), array(".?", I32)
