@@ -1,11 +1,15 @@
 """A PerLane on the CPU, where each thread runs one lane after another, in an arena of its own."""
 
-from dpc.cpu.sweeping import lanes_for
+from dpc.cpu.row_totals import RowTotals
+from dpc.cpu.sweeping import lanes_for, totals_rows
 from dpc.cpu.target import Target
 from dpc.cpu.tiles import block_number, start_kernel
 from dpc.flatten import segmented as seg
 from dpc.gpu.kernel import Coordinate, Kernel
 from dpc.gpu.lane_program import LaneProgram
+from dpc.gpu.operation import Operation
+from dpc.gpu.sweep import Sweep
+from dpc.gpu.team import Team
 from dpc.lang.prims import Prim
 
 # Threads take runs of lanes in turn. This many runs each even out lanes of unequal cost.
@@ -19,7 +23,7 @@ def lane_kernel(op: seg.PerLane, target: Target) -> Kernel:
     team = start_kernel("PerLane", lanes, unrolls=4)
     k = team.k
     block, blocks = block_number(k), k.locate(Coordinate.BLOCKS, Prim.I64)
-    program = LaneProgram(team, op, block)
+    program = LaneProgram(team, op, block, _sweep)
     run = program.count // (blocks * _RUNS_PER_THREAD) + 1
     with (
         k.count(block * run, program.count, blocks * run) as first,
@@ -28,3 +32,7 @@ def lane_kernel(op: seg.PerLane, target: Target) -> Kernel:
         k.poll()
         program.run(lane)
     return k.finish()
+
+
+def _sweep(team: Team, operation: Operation) -> Sweep:
+    return (RowTotals if team.size > 1 and totals_rows(operation.op) else Sweep)(team, operation)

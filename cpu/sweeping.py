@@ -25,6 +25,7 @@ _MOST_ROW_WORDS = 8
 # A tile is swept flat if its mean row is shorter than this. A row's ends cannot be streamed.
 _SHORT_ROW, _SHORT_STREAMED_ROW = 32, 512
 _SCALAR_UPDATE_STMTS = 8
+_MOST_SHUFFLED_BYTES = 16  # A reduction of 25-byte records took 1.4 times as long in vectors.
 
 
 def _widths(op: seg.SegOp) -> list[int]:
@@ -33,7 +34,7 @@ def _widths(op: seg.SegOp) -> list[int]:
 
 
 def lanes_for(ops: Sequence[seg.SegOp], target: Target) -> int:
-    if not any(map(_is_worth_vectors, ops)):
+    if not any(_is_worth_vectors(op, target) for op in ops):
         return 1
     lanes = target.vector_bytes // max([4, *(width for op in ops for width in _widths(op))])
     if any(row_use(op) is not RowUse.NONE for op in ops):
@@ -41,16 +42,19 @@ def lanes_for(ops: Sequence[seg.SegOp], target: Target) -> int:
     return min(_MOST_LANES, 2 * lanes) if all(map(_waits_for_itself, ops)) else lanes
 
 
-def _is_worth_vectors(op: seg.SegOp) -> bool:
+def _is_worth_vectors(op: seg.SegOp, target: Target) -> bool:
     """Where lanes have to go one by one anyway, vectors pay only if there is other work."""
-    action = op.action
-    in_order = isinstance(action, seg.SegRed) and not action.monoid.commutative
-    if not in_order and not isinstance(action, seg.SegScatter | seg.SegHist):
+    action, access = op.action, Access(op)
+    if access.searches and target.register_bytes < 64:
+        return False
+    if isinstance(action, seg.SegRed) and not action.monoid.commutative:
+        # Going one by one, the end of each ragged row is a branch that cannot be predicted.
+        has_rows = row_use(op) is RowUse.RAGGED
+        return is_costly(op) or (has_rows and sum(_widths(op)) <= _MOST_SHUFFLED_BYTES)
+    if not isinstance(action, seg.SegScatter | seg.SegHist):
         return True
     is_busy = is_costly(op) or len(op.per_element) > _SCALAR_UPDATE_STMTS
-    # Going one by one, the end of each ragged row is a branch that cannot be predicted.
-    has_rows = row_use(op) is RowUse.RAGGED if in_order else row_use(op) is not RowUse.NONE
-    return is_busy or has_rows or Access(op).writes_in_order
+    return is_busy or row_use(op) is not RowUse.NONE or access.writes_in_order
 
 
 def _waits_for_itself(op: seg.SegOp) -> bool:
@@ -131,7 +135,7 @@ class Sweeper:
         """Gives the total in the open row."""
         op, action = operation.op, operation.op.action
         assert isinstance(action, seg.SegRed)
-        if not (self._size and self.team.size > 1 and _totals_rows(op)):
+        if not (self._size and self.team.size > 1 and totals_rows(op)):
             blank = operation.scalars(action.monoid.neutral)
             return self.sweep(operation, lambda sweep: sweep.reduce(action), blank)
         if (is_costly(op) or op.saves or Access(op).gathers) and sweeps_flat(op):
@@ -159,6 +163,6 @@ class Sweeper:
         return Operation(k, seg.SegOp(op.space, (), loads, (), action, op.span), code)
 
 
-def _totals_rows(op: seg.SegOp) -> bool:
+def totals_rows(op: seg.SegOp) -> bool:
     action = op.action
     return isinstance(action, seg.SegRed) and is_segmented(op) and action.monoid.commutative

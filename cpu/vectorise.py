@@ -347,7 +347,11 @@ class _VectorEmitter(Emitter):
     def _require(self, stmt: ir.Require) -> None:
         f = self.f
         failing = f.binary("and", self._running(), self._negated(self._vector(stmt.condition)))
-        with f.when(self._expected(self._any(failing), False)):
+        fails = self._any(failing)
+        if self._uniformity.uniform(stmt.condition):
+            broken = f.let("i1", f"xor {self.scalar(stmt.condition)}, true")
+            fails = f.binary("and", broken, self._any(self._running()))
+        with f.when(self._expected(fails, False)):
             bits = self._bits(failing)
             lane = f.call(bits.type, f"llvm.cttz.{bits.type}", bits, Typed("i1", "false"))
             shown = [

@@ -1,28 +1,102 @@
 """Proves the bounds checks of indices that come from an enclosing map, perhaps through a filter.
 
-Once the maps are flattened, such an index is a difference of loads, and no later pass could.
+Such an index may have a constant added, and the branches around may have compared it, as in a
+stencil. Once the maps are flattened it is a difference of loads, and no later pass could tell.
 """
+
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 from dpc.flatten.frame import Frame
 from dpc.flatten.levels import ancestry
 from dpc.flatten.terms import Load, Term
-from dpc.lang.prims import TRUE, Op
+from dpc.lang.prims import TRUE, Const, Op, Prim
+
+# An index is below 2^62, so adding such constants to it does not wrap.
+_LARGEST_SHIFT = 2**32
+
+
+@dataclass(slots=True)
+class _Bounds:
+    """An index is at least `least`. For each of `limits`, it is below the term less the number."""
+
+    least: int
+    limits: list[tuple[Term, int]]
 
 
 def without_proved(frame: Frame, condition: Term) -> Term:
-    """The condition with TRUE for each of its parts that must hold."""
-    terms, head, args = condition.table, condition.bare.head, condition.bare.args
+    """An equivalent condition, with TRUE for each of its parts that must hold."""
+    return _residue(frame, condition.bare).after(condition.guards)
+
+
+def _residue(frame: Frame, condition: Term) -> Term:
+    head, true = condition.head, condition.table.atom(TRUE)
     if head is Op.AND:
-        left, right = (without_proved(frame, arg) for arg in args)
-        return (left & right).after(condition.guards)
-    is_natural = head is Op.LE and args[0] is terms.number(0) and _limits(frame, args[1])
-    if is_natural or (head is Op.LT and args[1] in _limits(frame, args[0])):
-        return terms.atom(TRUE).after(condition.guards)
+        return _residue(frame, condition.args[0]) & _residue(frame, condition.args[1])
+    if head not in (Op.LE, Op.LT) or condition.args[0].prim is not Prim.I64:
+        return condition
+    left, right = condition.args
+    index, shift = _split(right if head is Op.LE else left)
+    if not (known := _bounds(frame, index)):
+        return condition
+    if head is Op.LE:
+        holds = isinstance(left.head, Const) and left.head.value <= known.least + shift
+        return true if holds else condition
+    for limit, margin in known.limits:
+        if (excess := _constant(right - limit)) is not None and shift - margin <= excess:
+            # A number that is above a limit may have wrapped, unless it is a limit too.
+            is_sure = excess <= 0 or any(right is other for other, _ in known.limits)
+            return true if is_sure else ~(right < -(2**62))
     return condition
 
 
-def _limits(frame: Frame, index: Term) -> list[Term]:
-    """Numbers that an index is below. There are none unless it is known not to be negative."""
+def _bounds(frame: Frame, index: Term) -> _Bounds | None:
+    if not (counts := _counts(frame, index)):
+        return None
+    known = _Bounds(0, [(count, 0) for count in counts])
+    for op, left, right in (part for taken in frame.taken for part in _comparisons(*taken)):
+        for own, other, is_lesser in (left, right, True), (right, left, False):
+            if (split := _split(own))[0] is index:
+                _narrow(known, op, split[1], other, is_lesser)
+    for count in counts:
+        outer, shift = _split(count)
+        if around := _bounds(frame, outer):
+            known.limits += [(limit, margin + 1 - shift) for limit, margin in around.limits]
+    return known
+
+
+def _narrow(known: _Bounds, op: Op, shift: int, other: Term, is_lesser: bool) -> None:
+    """Takes in a comparison of the index, plus a shift, with another term."""
+    number = _constant(other)
+    if op is Op.NE:
+        known.least += number == known.least + shift
+        known.limits += [
+            (limit, margin + 1)
+            for limit, margin in known.limits
+            if _constant(limit - other) == margin + 1 - shift
+        ]
+    elif is_lesser:
+        known.limits.append((other, shift - (op is Op.LE)))
+    elif number is not None:
+        known.least = max(known.least, number - shift + (op is Op.LT))
+
+
+def _comparisons(condition: Term, holds: bool) -> Iterator[tuple[Op, Term, Term]]:
+    """What follows for i64s, as LT, LE and NE."""
+    head, args = condition.head, condition.args
+    if head is Op.NOT or head is (Op.AND if holds else Op.OR):
+        for arg in args:
+            yield from _comparisons(arg, holds != (head is Op.NOT))
+    elif isinstance(head, Op) and len(args) == 2 and args[0].prim is Prim.I64:
+        opposites = {Op.LT: Op.LE, Op.LE: Op.LT, Op.EQ: Op.NE}
+        if holds and head in opposites.values():
+            yield head, args[0], args[1]
+        elif not holds and head in opposites:
+            yield opposites[head], args[1], args[0]
+
+
+def _counts(frame: Frame, index: Term) -> list[Term]:
+    """Expressions for the length of the range that a term counts through, if it is an index."""
     levels = ancestry(frame.level)
     counted = [level for level in levels if level.index is index]
     if isinstance(index.head, Load):
@@ -33,4 +107,18 @@ def _limits(frame: Frame, index: Term) -> list[Term]:
             and ancestry(source.parent) == levels[: len(ancestry(source.parent))]
         ]
     counts = [count for level in counted for count in (level.length, level.count) if count]
-    return counts + [limit for count in counts for limit in _limits(frame, count)]
+    # If `max 0 n` has an index below it, it is n.
+    zero = index.table.number(0)
+    floored = [count.args for count in counts if count.head is Op.MAX and zero in count.args]
+    return counts + [args[args[0] is zero] for args in floored]
+
+
+def _split(term: Term) -> tuple[Term, int]:
+    """A term without its small constant, and that."""
+    shift = term.summands()[1]
+    return (term - shift, shift) if abs(shift) <= _LARGEST_SHIFT else (term, 0)
+
+
+def _constant(term: Term) -> int | None:
+    summands, constant = term.summands()
+    return None if summands or abs(constant) > _LARGEST_SHIFT else constant

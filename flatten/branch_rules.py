@@ -1,6 +1,7 @@
 """Flattening rules for `if`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from dpc.flatten.builtins import partition
 from dpc.flatten.delayed import (
@@ -37,7 +38,10 @@ def flatten_if(frame: Frame, stmt: core.Stmt, exp: core.If) -> Sequence[Value]:
         return _branch_on_host(frame, condition, arms, forms)
     token = frame.host.terms.binder()
     if frame.sequential or not has_parallelism([stmt]):
-        then, otherwise = (frame.inside(token).arm(arm) for arm in arms)
+        then, otherwise = (
+            replace(frame, taken=(*frame.taken, (condition.bare, holds))).inside(token).arm(arm)
+            for holds, arm in zip((True, False), arms, strict=True)
+        )
     else:
         condition, then, otherwise = _arms_on_own_lanes(frame, condition, arms, token)
     return _join(condition, token, then, otherwise, types)

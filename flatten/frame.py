@@ -56,6 +56,7 @@ class Frame:
     pins: tuple[Term, ...] = ()
     sequential: bool = False
     usage: Usage | None = None  # Of the body that is being flattened.
+    taken: tuple[tuple[Term, bool], ...] = ()  # The conditions of the scalar branches around.
     teams: Teams = tuple(Version)  # Those that the attributes around leave for a loop.
 
     @property

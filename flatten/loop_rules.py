@@ -174,24 +174,40 @@ def _while_each(
     params = packed_variables(frame.level, forms)
     start = host.atoms([~frame.level.total.equals(0), frame.level.total])
     initial = (*start, *pack(host, frame.level, [*state, frame.level.lane], forms), *retired.atoms)
-    streams = retired.rebind()
-    with host.block(repeats=True) as draft:
-        active = flat_level(host, host.terms.atom(own[1]))
-        before = unpack(host, active, params, forms)
-        going, done = partition(host, active, as_term(before[0]))
-        retired.add(done, before)
-        # The lanes that go on become a level of their own, with no trace of the others.
-        rest = flat_level(host, going.total)
-        moved = [substitute(value, at_lane(going, rest.index)) for value in before]
-        inner = replace(frame, level=host.root, pins=()).at(rest)
-        moved, _ = settle(host, rest, moved, forms)
-        stepped = _while_all(inner, moved, forms, step_active)
-        after = pack(host, rest, stepped, forms)
-        results = (*host.atoms([~going.total.equals(0), going.total]), *after, *retired.atoms)
+    # A size that all lanes start with is taken to last, until a step shows otherwise.
+    shapes = [_common_shape(value, form.type) for value, form in zip(state, general, strict=True)]
+    while True:
+        streams = retired.rebind()
+        with host.block(repeats=True) as draft:
+            active = flat_level(host, host.terms.atom(own[1]))
+            before = unpack(host, active, params, forms)
+            going, done = partition(host, active, as_term(before[0]))
+            retired.add(done, before)
+            # The lanes that go on become a level of their own, with no trace of the others.
+            rest = flat_level(host, going.total)
+            moved = [substitute(value, at_lane(going, rest.index)) for value in before]
+            inner = replace(frame, level=host.root, pins=()).at(rest)
+            moved, _ = settle(host, rest, [*map(with_shape, moved, [*shapes, []])], forms)
+            stepped = _while_all(inner, moved, forms, step_active)
+            after = pack(host, rest, stepped, forms)
+            results = (*host.atoms([~going.total.equals(0), going.total]), *after, *retired.atoms)
+        if (lasting := [*map(_lasting, shapes, stepped)]) == shapes:
+            break
+        shapes = lasting
     targets = (*map(replace, own + params), *retired.rebind())
     host.emit(Repeat(targets, initial, own + params + streams, draft.block(results)))
     finals = zip(retired.in_order(frame.level), state, moved, stepped, strict=False)
     return [with_shape(final, _unchanged(*sizes)) for final, *sizes in finals]
+
+
+def _common_shape(value: Value, type: Type) -> list[Term | None]:
+    pairs = zip(axes(value), type.ragged, strict=True)
+    return [None if ragged or axis.length.bare.free else axis.length.bare for axis, ragged in pairs]
+
+
+def _lasting(shape: Sequence[Term | None], value: Value) -> list[Term | None]:
+    pairs = zip(shape, axes(value), strict=True)
+    return [size if size is axis.length.bare else None for size, axis in pairs]
 
 
 def _unchanged(initial: Value, before: Value, after: Value) -> list[Term | None]:

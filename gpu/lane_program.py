@@ -82,7 +82,14 @@ def sizing_of(op: seg.PerLane) -> Sizing:
 class LaneProgram:
     """`number` is the team's among all the kernel's teams."""
 
-    def __init__(self, team: Team, op: seg.PerLane, number: Val) -> None:
+    def __init__(
+        self,
+        team: Team,
+        op: seg.PerLane,
+        number: Val,
+        sweep: Callable[[Team, Operation], Sweep] = Sweep,
+    ) -> None:
+        self._sweep = sweep
         k = self._k = team.k
         self._team, self._op, self._code = team, op, ScalarCode(k)
         self._code.declare(op.parameters, op.outputs)
@@ -193,7 +200,7 @@ class LaneProgram:
         with team.unless_failed():
             self._locate(op.outputs)
             team.synchronise()
-            sweep = Sweep(team.solo if op.space.total == i64(1) else team, operation)
+            sweep = self._sweep(team.solo if op.space.total == i64(1) else team, operation)
             sweep.run(Access(op).writes_in_order)
             for output in op.action.outputs if isinstance(op.action, seg.SegFilter) else ():
                 self._slots[output].resize(sweep.kept)
