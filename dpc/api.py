@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 import os
-import threading
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -13,17 +12,18 @@ from typing import TYPE_CHECKING, Any
 import numpy  # noqa: F401  # It loads 18 ms sooner here than at the end of a long chain of imports.
 
 from dpc import introspection
-from dpc.lang.errors import CompileError, Source
+from dpc.lang.errors import CompileError, RunError, Source
 from dpc.lang.packed import Leaf, Packed, Rows
 from dpc.program import check as check
 from dpc.program import restored
 from dpc.runtime.arguments import to_leaves
-from dpc.runtime.backend import Buffer
+from dpc.runtime.backend import Buffer, Interrupted
 from dpc.runtime.cache import memoised
 from dpc.runtime.casting import Misfit
 from dpc.runtime.compiled import HostCode
 from dpc.runtime.device import Storage
 from dpc.runtime.executable import Executable
+from dpc.runtime.forking import compiling
 from dpc.runtime.layout import UNIT, Layout
 from dpc.runtime.results import Publisher, from_leaves
 from dpc.runtime.select import BACKENDS, default_backend, get_backend
@@ -109,7 +109,8 @@ class Entry:
         self.result = Layout(self.signature.result)
         self.device = None if backend == "interp" else get_backend(backend)
         self._program = program
-        self._shortcut: Shortcut | None = None  # Once it is compiled.
+        self._compiled: Code | None = None  # These two, once it is compiled.
+        self._shortcut: Shortcut | None = None
         self.__name__ = name
         self.__doc__ = f"{introspection.doc_comment(self.signature.span)}\n\n{self!r}".lstrip()
 
@@ -131,8 +132,13 @@ class Entry:
             if args or any(layout.type != UNIT for layout in self.params):
                 raise TypeError(self.wrong_count(len(args)))
             args = ((),) * len(self.params)
-        if self._shortcut and (result := self._shortcut(*args)) is not None:
-            return result
+        try:
+            if self._shortcut and (result := self._shortcut(*args)) is not None:
+                return result
+        except Interrupted:
+            pass
+        except MemoryError:
+            raise self._out_of_memory() from None
         leaves: list[Leaf[Storage]] = []
         for position, arg in enumerate(args):
             try:
@@ -172,17 +178,35 @@ class Entry:
             raise Misfit(ValueError, problem)
 
     def run(self, leaves: list[Leaf[Storage]]) -> Any:
-        device = self.device
+        while True:
+            try:
+                return self._attempt(leaves)
+            except Interrupted:
+                continue
+            except MemoryError:
+                raise self._out_of_memory() from None
+
+    def _out_of_memory(self) -> RunError:
+        return RunError("out of memory", self.signature.span)
+
+    def _attempt(self, leaves: list[Leaf[Storage]]) -> Any:
+        code, device = self._code, self.device
         if device is None:
-            return from_leaves(self._code(leaves), self.result, Publisher())
-        with device.active():  # So of several threads, only the first compiles.
+            return from_leaves(code(leaves), self.result, Publisher())
+        with device.active():
             transfer = Transfer(device)
-            results = self._code(transfer.upload(leaves))
+            results = code(transfer.upload(leaves))
             device.synchronize()  # A failed check must be raised by the call that caused it.
             return from_leaves(results, self.result, transfer)
 
-    @cached_property
+    @property
     def _code(self) -> Code:
+        if self._compiled is None:
+            with compiling:  # Of several threads, only the first compiles.
+                self._compiled = self._compiled or self._compile()
+        return self._compiled
+
+    def _compile(self) -> Code:
         if self.device:
             executable = Executable(self.signature, self.device, self._host_code)
             self._shortcut = shortcut(self.params, self.result, executable, self.device)
@@ -211,12 +235,9 @@ def _bundle(program: CheckedProgram) -> _Bundle:
     return program.source, tuple(program.imports.items())
 
 
-_unpickling = threading.Lock()
-
-
 def _unpickle(bundle: _Bundle, backend: str, entry: str = "") -> Module | Entry:
     """Equal pickles give one module, so that a worker compiles once however many tasks it gets."""
-    with _unpickling:
+    with compiling:
         module = _shared_module(bundle, backend)
     return getattr(module, entry) if entry else module
 

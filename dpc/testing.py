@@ -75,7 +75,7 @@ def _mapper(
     stack: ExitStack, tasks: int, jobs: int | None
 ) -> Callable[..., Iterator[list[Outcome]]]:
     if jobs is None and tasks > 1:
-        from dpc.runtime.threads import thread_count  # It imports LLVM.
+        from dpc.runtime.resources import thread_count
 
         jobs = thread_count()
     if (jobs := min(jobs or 1, tasks)) == 1:

@@ -108,4 +108,8 @@ def optimise(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
     options = llvm.create_pipeline_tuning_options(speed_level=2)
     options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
     passes = llvm.create_pass_builder(machine, options)
-    passes.getModulePassManager().run(module, passes)
+    manager = passes.getModulePassManager()
+    manager.run(module, passes)
+    # llvmlite's own `close` reaches a base class that frees nothing, and leaks the whole pipeline.
+    llvm.newpassmanagers.NewPassManager._dispose(manager)
+    manager.detach()

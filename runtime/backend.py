@@ -20,6 +20,10 @@ if TYPE_CHECKING:
 Launcher = Callable[..., bool | None]
 
 
+class Interrupted(Exception):
+    """A signal stopped a kernel, but its handler has raised nothing. The call is to start again."""
+
+
 class Buffer:
     """A flat array in a back end's memory, which stays allocated as long as `owner` lives."""
 

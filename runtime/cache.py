@@ -18,6 +18,8 @@ from typing import TypeVar
 import llvmlite
 import numpy as np
 
+from dpc.runtime.forking import compiling
+
 Value = TypeVar("Value")
 
 # Each shard is bounded by itself, so that a writer looks at few files. Together they hold 512 MiB.
@@ -66,8 +68,13 @@ def memoised(
 
     With no key, nothing is stored. With DPC_CHECK=1 nothing is loaded, so that the checkers run.
     """
-    if key is None:
-        return compute()
+    with compiling:
+        return compute() if key is None else _stored(key, compute, is_current)
+
+
+def _stored(
+    key: tuple[object, ...], compute: Callable[[], Value], is_current: Callable[[Value], bool]
+) -> Value:
     settings = sorted(
         (name, os.environ[name])
         for name in os.environ

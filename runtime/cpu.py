@@ -8,10 +8,11 @@ import platform
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from llvmlite.binding import ffi
 from numpy.typing import NDArray
 
 from dpc.cpu.plan import Plan, Routine
@@ -26,13 +27,17 @@ from dpc.runtime.cache import memoised
 from dpc.runtime.compiled import Operations
 from dpc.runtime.cpu_kernel import compiled, loaded
 from dpc.runtime.cpu_pool import Pool, address_of
-from dpc.runtime.threads import ThreadPool, thread_count
+from dpc.runtime.forking import compiling, hold_over_fork
+from dpc.runtime.resources import thread_count
+from dpc.runtime.threads import ThreadPool
 
 if TYPE_CHECKING:
     from dpc.flatten.segmented import Launch
     from dpc.gpu.kernel import Kernel
 
 _PRIMS = {prim.dtype: prim for prim in Prim}
+
+hold_over_fork(ffi.lib._lock._lock)  # llvmlite takes it in any thread that drops a kernel.
 
 
 class CpuBackend(Backend):
@@ -41,19 +46,19 @@ class CpuBackend(Backend):
     def __init__(self, target: Target | None = None) -> None:
         self.target = target or host_target()
         self.threads = thread_count()
-        self.memory = Pool()
+        self._copies = 0
+        self._pool: ThreadPool | None = None
+        self.memory = Pool(self._writes)
         self.failure = self.zeros(Prim.I64, FAILURE_WORDS)
         self._start_afresh()
         os.register_at_fork(after_in_child=self._start_afresh)
 
     def _start_afresh(self) -> None:
-        """A forked child has none of the workers, and no thread that might hold the lock."""
+        """A forked child has no thread that might hold the lock."""
         self._lock = threading.RLock()
-        self.__dict__.pop("pool", None)
 
-    @cached_property
-    def pool(self) -> ThreadPool:
-        return ThreadPool(self.threads)
+    def _writes(self) -> int:
+        return self._copies + (self._pool.launches.value if self._pool else 0)
 
     def active(self) -> AbstractContextManager[object]:
         return self._lock
@@ -86,6 +91,7 @@ class CpuBackend(Backend):
     def copy(self, buffer: Buffer) -> Buffer:
         copy = self.allocate(buffer.prim, buffer.count)
         ctypes.memmove(copy.address, buffer.address, buffer.count * buffer.prim.size)
+        self._copies += 1
         return copy
 
     def launcher(self, op: Launch) -> Launcher:
@@ -114,10 +120,9 @@ class CpuBackend(Backend):
 
     def load(self, routine: Routine) -> Callable[..., None]:
         binary = memoised(routine.key, lambda: compiled(routine.build(), self.target))
-        return loaded(binary, self.target, self.download(self.failure), self._spread)
-
-    def _spread(self, kernel: int, args: bytes, blocks: int) -> None:
-        self.pool.run(kernel, args, blocks)
+        with compiling:
+            self._pool = self._pool or ThreadPool(self.threads)
+            return loaded(binary, self.target, self.download(self.failure), self._pool)
 
     def synchronize(self) -> None:
         """A launch returns when it is done, and raises its own failure."""

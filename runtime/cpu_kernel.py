@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import struct
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
@@ -13,22 +12,18 @@ from dpc.cpu.native import NativeCode, object_file
 from dpc.cpu.target import Target
 from dpc.lang.failure import Failure
 from dpc.lang.prims import Prim
+from dpc.runtime.backend import Interrupted
 from dpc.runtime.cpu_pool import address_of
+from dpc.runtime.interrupts import INTERRUPTED
+from dpc.runtime.threads import ThreadPool
 
 if TYPE_CHECKING:
     from dpc.gpu.kernel import Kernel
 
-# With no types to convert its arguments to, a call takes half as long.
-_BLOCK = ctypes.CFUNCTYPE(None)
 # Written out for each kernel, as a loop over the arguments would take longer than a small launch.
 _LAUNCH = """
 def launch(machine, blocks, {params}):
-    packed = pack({record}, {words})
-    if blocks == 1:
-        block(packed, zero, one)
-    else:
-        spread(address, packed, blocks)
-    if record[0]:
+    if run(pack({kernel}, blocks, {polls} or blocks > 1, {record}, {words})):
         fail()
 """
 
@@ -39,46 +34,45 @@ class Binary(NamedTuple):
     params: tuple[Prim | None, ...]  # None for a buffer.
     measured: list[int]
     failures: tuple[Failure, ...]
+    polls: bool  # Whether a block may take long, and so can be interrupted.
 
 
 def compiled(kernel: Kernel, target: Target) -> Binary:
     from dpc.cpu.vectorise import ENTRY, vectorise
-    from dpc.gpu.kernel import Memory, measured
+    from dpc.gpu.kernel import Memory, Poll, measured, walk
 
     code = object_file(vectorise(kernel, target), target)
     params = tuple(None if isinstance(param, Memory) else param.prim for param in kernel.params)
-    return Binary(code, ENTRY, params, measured(kernel), kernel.failures)
+    polls = any(isinstance(stmt, Poll) for stmt in walk(kernel.body))
+    return Binary(code, ENTRY, params, measured(kernel), kernel.failures, polls)
 
 
 def loaded(
-    binary: Binary, target: Target, record: NDArray[Any], spread: Callable[[int, bytes, int], None]
+    binary: Binary, target: Target, record: NDArray[Any], pool: ThreadPool
 ) -> Callable[..., None]:
-    """What stands in for `Routine.launch`. `spread` runs blocks on all threads."""
+    """What stands in for `Routine.launch`."""
 
     def fail() -> NoReturn:
-        _, site, *values = record.tolist()
-        record[0] = 0
-        raise binary.failures[site].error(values)
+        claim, site, *values = record.tolist()
+        raise Interrupted if claim == INTERRUPTED else binary.failures[site].error(values)
 
     code = NativeCode(binary.code, target)
-    address = code.address(binary.entry)
     slots = "".join(map(_slot, binary.params)) + "q" * len(binary.measured)
     params = [f"a{place}" for place in range(len(binary.params))]
     words = [a if prim else f"{a}.address" for a, prim in zip(params, binary.params, strict=True)]
     words += [f"a{place}.count" for place in binary.measured]
     namespace: dict[str, Any] = {
         "code": code,  # Only to keep it loaded.
-        "address": address,
-        "block": _BLOCK(address),
-        "zero": ctypes.c_int64(0),
-        "one": ctypes.c_int64(1),
-        "spread": spread,
-        "pack": struct.Struct(f"=Q{slots}").pack,
-        "record": record.data,
+        "run": pool.launch,
+        "pack": struct.Struct(f"=QqqQ{slots}").pack,
         "fail": fail,
     }
     source = _LAUNCH.format(
-        params=", ".join(params), words=", ".join(words), record=address_of(record)
+        params=", ".join(params),
+        kernel=code.address(binary.entry),
+        polls=binary.polls,
+        record=address_of(record),
+        words=", ".join(words),
     )
     exec(source, namespace)
     launch: Callable[..., None] = namespace.pop("launch")

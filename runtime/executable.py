@@ -17,6 +17,7 @@ from dpc.lang.recursion import recursion_limit
 from dpc.lang.signature import Axis, Signature, leaves
 from dpc.runtime.backend import Backend, Buffer
 from dpc.runtime.compiled import HostCode, Operation, Table
+from dpc.runtime.forking import compiling
 from dpc.runtime.sharing import specialised
 
 if TYPE_CHECKING:
@@ -50,6 +51,8 @@ class Executable:
         try:
             return self._main(values)
         except BaseException as error:
+            if isinstance(error, RunError | RecursionError | KeyboardInterrupt):
+                error.__traceback__ = None  # Its frames hold buffers, and a notebook would keep it.
             # A kernel may have failed first. Either way, the next call must not see its failure.
             self._backend.synchronize()
             if isinstance(error, RecursionError):
@@ -67,7 +70,8 @@ def _linked(code: HostCode, backend: Backend) -> Callable[[Values], Values]:
     objects = list(code.objects)
 
     def first_launch(place: int, number: int, *args: Any) -> bool | None:
-        objects[place] = launcher = backend.stored_launcher(code.operations, number)
+        with compiling:
+            objects[place] = launcher = backend.stored_launcher(code.operations, number)
         return launcher(*args)
 
     for place, thing in enumerate(objects):

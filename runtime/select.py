@@ -1,13 +1,14 @@
 """Finds back ends by name. Each is imported only when it is asked for."""
 
 import os
-from functools import cache
 from importlib.util import find_spec
 
 from dpc.lang.errors import RunError
 from dpc.runtime.backend import Backend
+from dpc.runtime.forking import compiling
 
 BACKENDS = ("cuda", "cpu", "sim", "interp")
+_made: dict[str, Backend] = {}
 
 
 def default_backend() -> str:
@@ -28,8 +29,14 @@ def _has_cuda_device() -> bool:
     return True
 
 
-@cache
 def get_backend(name: str) -> Backend:
+    if name not in _made:
+        with compiling:  # So that threads that ask together get the same one.
+            _made[name] = _made.get(name) or _make(name)
+    return _made[name]
+
+
+def _make(name: str) -> Backend:
     match name:
         case "cpu":
             from dpc.runtime.cpu import CpuBackend

@@ -1,14 +1,21 @@
 """A native thread pool, written in LLVM so that nothing needs a C compiler or the GIL."""
 
 import ctypes
+import mmap
 import os
 import threading
 
 from dpc.cpu.native import NativeCode, object_file
 from dpc.cpu.target import host_target
-from dpc.lang.errors import RunError
+from dpc.runtime import interrupts
 from dpc.runtime.cache import memoised
 
+# A kernel keeps up to 1.5 MB on its stack, which is more than the caller's thread may have.
+_STACK_BYTES = 8 << 20
+
+# A job is words: the kernel, the number of blocks, whether it may take long, and the arguments,
+# which start with the failure record. No block starts once that has been claimed.
+#
 # Threads take block numbers in order from @next. A worker joins a job only while it is @open, so
 # the caller waits for just those that have joined. Both sides poll for some tens of microseconds
 # before they sleep, which is enough to bridge the Python between two launches.
@@ -23,6 +30,10 @@ _SOURCE = """
 @jobs = internal global i64 0, align 64
 @next = internal global i64 0, align 64
 @helpers = internal global i64 0, align 64
+@unborn = internal global i64 0, align 64
+@stack = internal global ptr null
+@stack_bytes = internal global i64 0
+@launches = global i64 0
 
 declare i32 @pthread_mutex_init(ptr, ptr)
 declare i32 @pthread_mutex_lock(ptr)
@@ -30,8 +41,19 @@ declare i32 @pthread_mutex_unlock(ptr)
 declare i32 @pthread_cond_init(ptr, ptr)
 declare i32 @pthread_cond_wait(ptr, ptr)
 declare i32 @pthread_cond_broadcast(ptr)
+declare i32 @pthread_attr_init(ptr)
+declare i32 @pthread_attr_setstacksize(ptr, i64)
+declare i32 @pthread_attr_destroy(ptr)
+declare i32 @pthread_create(ptr, ptr, ptr, ptr)
+declare void @llvm.stackrestore.p0(ptr)
 
-define void @prepare() {
+define void @prepare(i64 %workers, ptr %stack, i64 %stack_bytes, i64 %main_thread) {
+  store i64 %workers, ptr @unborn
+  store ptr %stack, ptr @stack
+  store i64 %stack_bytes, ptr @stack_bytes
+  store i1 false, ptr @open
+  store i64 0, ptr @helpers
+  call void @adopt(i64 %main_thread)
   call i32 @pthread_mutex_init(ptr @lock, ptr null)
   call i32 @pthread_cond_init(ptr @posted, ptr null)
   call i32 @pthread_cond_init(ptr @drained, ptr null)
@@ -71,11 +93,15 @@ entry:
   %kernel = load ptr, ptr @kernel
   %args = load ptr, ptr @args
   %blocks = load i64, ptr @blocks
+  %record = load ptr, ptr %args
   br label %take
 take:
   %block = atomicrmw add ptr @next, i64 1 monotonic
   %real = icmp slt i64 %block, %blocks
-  br i1 %real, label %run, label %done
+  %claim = load atomic i64, ptr %record monotonic, align 8
+  %is_well = icmp eq i64 %claim, 0
+  %wanted = and i1 %real, %is_well
+  br i1 %wanted, label %run, label %done
 run:
   call void %kernel(ptr %args, i64 %block, i64 %blocks)
   br label %take
@@ -83,7 +109,7 @@ done:
   ret void
 }
 
-define void @serve() {
+define internal ptr @serve(ptr %nothing) {
 entry:
   br label %idle
 idle:
@@ -105,7 +131,30 @@ leave:
   br label %idle
 }
 
-define void @run(ptr %kernel, ptr %args, i64 %blocks) {
+; If the system refuses a thread, the others take its blocks.
+define internal void @start_workers() {
+entry:
+  %thread = alloca i64
+  %options = alloca [128 x i8], align 16
+  br label %test
+test:
+  %unborn = load i64, ptr @unborn
+  switch i64 %unborn, label %start [i64 0, label %done]
+start:
+  %fewer = sub i64 %unborn, 1
+  store i64 %fewer, ptr @unborn
+  %stack_bytes = load i64, ptr @stack_bytes
+  call i32 @pthread_attr_init(ptr %options)
+  call i32 @pthread_attr_setstacksize(ptr %options, i64 %stack_bytes)
+  call i32 @pthread_create(ptr %thread, ptr %options, ptr @serve, ptr null)
+  call i32 @pthread_attr_destroy(ptr %options)
+  br label %test
+done:
+  ret void
+}
+
+define internal void @spread(ptr %kernel, ptr %args, i64 %blocks) {
+  call void @start_workers()
   call i32 @pthread_mutex_lock(ptr @lock)
   store ptr %kernel, ptr @kernel
   store ptr %args, ptr @args
@@ -121,32 +170,78 @@ define void @run(ptr %kernel, ptr %args, i64 %blocks) {
   call i32 @pthread_mutex_unlock(ptr @lock)
   ret void
 }
+
+define internal void @run(ptr %kernel, ptr %args, i64 %blocks) noinline {
+entry:
+  switch i64 %blocks, label %several [i64 1, label %one]
+one:
+  call void %kernel(ptr %args, i64 0, i64 1)
+  ret void
+several:
+  call void @spread(ptr %kernel, ptr %args, i64 %blocks)
+  ret void
+}
+
+; A frame whose size is not constant is left by its frame pointer, which undoes the change of stack.
+define internal void @run_on_own_stack(ptr %kernel, ptr %args, i64 %blocks) noinline {
+  %odd = and i64 %blocks, 1
+  %size = add i64 %odd, 1
+  %unsized = alloca i8, i64 %size
+  store volatile i8 0, ptr %unsized
+  %stack = load ptr, ptr @stack
+  %stack_bytes = load i64, ptr @stack_bytes
+  %top = getelementptr i8, ptr %stack, i64 %stack_bytes
+  call void @llvm.stackrestore.p0(ptr %top)
+  notail call void @run(ptr %kernel, ptr %args, i64 %blocks)
+  ret void
+}
+
+define i64 @launch(ptr %job) {
+entry:
+  %header = load {ptr, i64, i64, ptr}, ptr %job
+  %kernel = extractvalue {ptr, i64, i64, ptr} %header, 0
+  %blocks = extractvalue {ptr, i64, i64, ptr} %header, 1
+  %is_long = extractvalue {ptr, i64, i64, ptr} %header, 2
+  %record = extractvalue {ptr, i64, i64, ptr} %header, 3
+  %args = getelementptr i64, ptr %job, i64 3
+  %earlier = load i64, ptr @launches
+  %launches = add i64 %earlier, 1
+  store i64 %launches, ptr @launches
+  store atomic i64 0, ptr %record monotonic, align 8
+  switch i64 %is_long, label %watch [i64 0, label %run]
+watch:
+  call void @watch(ptr %record)
+  br label %run
+run:
+  call void @run_on_own_stack(ptr %kernel, ptr %args, i64 %blocks)
+  call void @stop_watching()
+  %claim = load atomic i64, ptr %record monotonic, align 8
+  ret i64 %claim
+}
 """
 
 
-def thread_count() -> int:
-    setting = os.environ.get("DPC_THREADS")
-    if not setting:
-        usable = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
-        return len(usable) or os.cpu_count() or 1
-    if not setting.isdecimal() or int(setting) < 1:
-        raise RunError(f"DPC_THREADS is {setting!r}, which is not a positive whole number")
-    return int(setting)
-
-
 class ThreadPool:
-    """Its workers live as long as the process. One thread at a time may call `run`."""
+    """Its workers start with the first job of several blocks, and live as long as the process.
+
+    One thread at a time may call `launch`. That takes the bytes of a job, and gives the claim in
+    its failure record.
+    """
 
     def __init__(self, threads: int) -> None:
-        target = host_target()
-        code = NativeCode(memoised(("pool", target), lambda: object_file(_SOURCE, target)), target)
+        target, source = host_target(), _SOURCE + interrupts.SOURCE
+        code = NativeCode(memoised(("pool", target), lambda: object_file(source, target)), target)
+        self._stack = mmap.mmap(-1, _STACK_BYTES, mmap.MAP_PRIVATE)
         # The workers never leave this code, so it must outlive even the interpreter's shutdown.
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(code))
-        prepare, serve = (
-            ctypes.CFUNCTYPE(None)(code.address(name)) for name in ("prepare", "serve")
-        )
-        prepare()
-        signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_int64)
-        self.run = signature(code.address("run"))
-        for _ in range(threads - 1):
-            threading.Thread(target=serve, name="dpc worker", daemon=True).start()
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object((code, self._stack)))
+        # With no types to convert its arguments to, a call takes half as long.
+        self.launch = ctypes.CFUNCTYPE(ctypes.c_int64)(code.address("launch"))
+        self.launches = ctypes.c_int64.from_address(code.address("launches"))
+        prepare = ctypes.CFUNCTYPE(None, *[ctypes.c_uint64] * 4)(code.address("prepare"))
+        stack = ctypes.addressof(ctypes.c_char.from_buffer(self._stack))
+
+        def start() -> None:
+            prepare(threads - 1, stack, _STACK_BYTES, threading.main_thread().ident)
+
+        start()
+        os.register_at_fork(after_in_child=start)  # A child has none of the workers.
