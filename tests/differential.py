@@ -34,8 +34,8 @@ from dpc.runtime import cpu_kernel, cpu_pool
 from dpc.runtime.backend import Buffer
 from dpc.runtime.cpu import CpuBackend
 
-FUELS = {1: 58, 2: 30, 3: 8, 4: 2.5, 6: 1, 10: 0.5}  # The percentage of programs with each.
-MOST_STEPS = 6000  # Of the interpreter. Arguments shrink until a program takes no more.
+FUELS = {1: 76, 2: 18, 3: 4, 4: 1.2, 6: 0.6, 10: 0.2}  # The percentage of programs with each.
+MOST_STEPS = 4000  # Of the interpreter. Arguments shrink until a program takes no more.
 CPU_SECONDS, WALL_SECONDS = 60, 900  # A program that takes longer has hung.
 FAILS = "a RunError"
 
@@ -272,9 +272,8 @@ def main():
         if verdict.isupper() or counts.total() % 100 == 0 or counts.total() == len(seeds):
             tally = ", ".join(f"{number} {verdict}" for verdict, number in counts.most_common())
             mean = f"{seconds / counts.total():.3f} CPU-seconds each"
-            print(
-                f"{counts.total()} of {len(seeds)}: {tally}; {mean}", file=options.log, flush=True
-            )
+            print(f"{counts.total()} of {len(seeds)}: {tally}; {mean}", file=options.log)
+            options.log.flush()
     return any(map(str.isupper, counts))
 
 

@@ -75,18 +75,19 @@ class _Writer:
         self.elements = [I64, self.number, self.number, random.choice([BOOL, *COMPOUNDS])]
 
     def result(self, fuel):
-        depth = self.random.choice([0, 1, 1, 1, 1, 2, 2, 2, 2, 2, 3])
+        depth = self.random.choice([0, 1, 1, 1, 1, 1, 2, 2, 2, 2] * 3 + [3])
         type = Type(self.random.choice(self.elements), depth)
-        return type, self.value(type, [], fuel)
+        return type, self.value(type, [], fuel, light=self.random.choice([1, 1, 2]))
 
-    def value(self, type, scope, fuel, light=2):
+    def value(self, type, scope, fuel, light):
+        """`light` is how deep scalar code may nest once the fuel is spent."""
         random = self.random
         if fuel <= 0:
             if type.depth or light <= 0 or random.random() < 0.4 * (type.element is not BOOL):
                 return self.leaf(type, scope)
             choices = random.choice([type.element.scalars] * 3 + [templates.LIGHT])
             return self.expand(random.choice(choices), type, scope, 0, light - 1)
-        if type.depth and random.random() < [0.35, 0.6, 0.8][type.depth - 1] / (1 + len(scope)):
+        if type.depth and random.random() < [0.35, 0.55, 0.8][type.depth - 1] / 4 ** len(scope):
             return self.expand(random.choice(templates.MAPS), type, scope, fuel, light, mapped=True)
         return self.expand(random.choice(self.choices(type)), type, scope, fuel - 1, light)
 
@@ -99,7 +100,7 @@ class _Writer:
             return t.ANY + (t.SHALLOW + t.FLATTENED * min(depth, 1)) * (depth < DEEPEST)
         vector = t.VECTOR + t.I64_VECTOR * (element is I64)
         vector += t.NUMBER_VECTOR * (element is self.number)
-        return [t.SCALAR, vector + t.ARRAY + t.FLATTENED, t.MATRIX + t.ARRAY, t.ARRAY][depth]
+        return [t.SCALAR, vector + t.ARRAY + t.FLATTENED, t.MATRIX * 2 + t.ARRAY, t.ARRAY][depth]
 
     def leaf(self, type, scope):
         random, (element, depth, regular) = self.random, type
@@ -126,21 +127,20 @@ class _Writer:
         depths |= {"r": any_depth % 2, "s": any_depth % 2 + 1, "0": 0, "1": 1, "2": 2}
         other = random.choice([type.element, *self.elements])
         elements = {"": I64, "t": type.element, "u": other, "n": self.number, "b": BOOL}
-        template = _named(random, re.sub(r"\$(\w)", rf"\g<1>{serial}", template), elements)
+        template = _named(random, re.sub(r"\$(\w)", rf"\g<1>_{serial}", template), elements)
         holes = [hole for hole in _HOLE.finditer(template) if not hole[1] and hole[2] != "grid"]
         weights = [1 if hole[2] == "0" else 4 for hole in holes]
         if mapped:
             weights = [8 if hole[4] else 1 for hole in holes]
-        shares = Counter(
-            random.choices([h.start() for h in holes], weights, k=fuel) if holes else ()
-        )
+        starts = [hole.start() for hole in holes]
+        shares = Counter(random.choices(starts, weights, k=fuel) if holes else ())
 
         def fill(hole):
             wanted = Type(elements[hole[3]], depths[hole[2]], hole[2] == "grid")
             if hole[1]:
                 return str(wanted)
             bound = [
-                (f"{name}{serial}", Type(elements[element], depths[depth]))
+                (f"{name}_{serial}", Type(elements[element], depths[depth]))
                 for name, depth, element in re.findall(r"(\w):(\w)(\w?)", hole[4])
             ]
             return self.value(wanted, scope + bound, shares[hole.start()], light)

@@ -54,6 +54,14 @@ SCALAR = [
     " do transpose $x))",
     "@t.make (measure (if {0b} then tabulate_2d ({0} % 3) 2 (*) else replicate ({0} % 2) {1}))",
 ]
+# Passes over the same row, as in a softmax.
+_CHAINS = [
+    "let $a = reduce @t.op @t.neutral (map @t.fit $x)"
+    " in map (\\$y -> @t.op $a (@t.fit {0t a:0t y:0t})) $x",
+    "let $a = reduce @u.op @u.neutral (map (@t.key >-> @u.make >-> @u.fit) $x)"
+    " let $z = map (\\$y -> @t.fit (@t.make (@t.key $y - @u.key $a))) $x"
+    " let $b = reduce @t.op @t.neutral $z in map (\\$y -> @t.op $b (@t.fit {0t y:0t})) $z",
+]
 VECTOR = [
     *["scan @t.op @t.neutral (map @t.fit {1t})"] * 4,
     "exscan @t.op @t.neutral (map (\\$x -> @t.fit {0t x:0u}) {1u})",
@@ -62,7 +70,7 @@ VECTOR = [
     " (map @t.fit $x)",
     *["filter (\\$x -> {0b x:0t}) {1t}"] * 2,
     "let $x = {1t} in map2 (\\$a $b -> {0t a:0t b:0t}) $x (reverse $x)",
-    "reduce (\\(a: []@t) (b: []@t) -> a ++ b : []@t) [] {2t}",
+    "reduce (\\(a: []@t) (b: []@t) -> a ++ b : []@t) [] ({2t} : {:2t})",
     "let $n = {0} % 4 in reduce (map2 @t.op) (replicate $n @t.neutral)"
     " (map (\\$x -> tabulate $n (\\$i -> @t.fit {0t i:0 x:0t})) {1t})",
     "let $p = map (\\$x -> ({0 x:0}, {1 x:0})) {1}"
@@ -76,15 +84,8 @@ VECTOR = [
     "let $x = {1t} in loop $y = $x for $i < i64.min (length $x) ({0} % 6)"
     " do $y with [$i] = {0t i:0 y:1t}",
     "stamp {1t} {0t} ({0} % 5)",
-    # Passes over the same rows, as in a softmax.
-    *[
-        "let $x = {1t} let $a = reduce @t.op @t.neutral (map @t.fit $x)"
-        " in map (\\$y -> @t.op $a (@t.fit {0t a:0t y:0t})) $x",
-        "let $x = {1u} let $a = reduce @u.op @u.neutral (map @u.fit $x)"
-        " let $z = map (\\$y -> @t.fit (@t.make (@u.key $y - @u.key $a))) $x"
-        " let $b = reduce @t.op @t.neutral $z in map (\\$y -> @t.op $b (@t.fit {0t y:0t})) $z",
-    ]
-    * 2,
+    *(f"let $x = {{1t}} {chain}" for chain in _CHAINS),
+    *["map (\\$x -> reduce @t.op @t.neutral (map (\\$y -> @t.fit {0t x:1u y:0u}) $x)) {2u}"] * 3,
     # Products, as in n-body.
     "let $x = {1t} in map (\\$a -> reduce @t.op @t.neutral"
     " (map (\\$b -> @t.fit (@t.make (@t.key $a * @t.key $b + {0 a:0t b:0t}))) {1t})) $x",
@@ -111,6 +112,9 @@ I64_VECTOR = [
     "let $x = {1} in flatten (hist swap [0, 0] ({0} % 6) $x (map (\\$y -> [$y, {0 y:0}]) $x))",
 ]
 MATRIX = [
+    *(f"map (\\$x -> {chain}) {{2t}}" for chain in _CHAINS),
+    "map (\\$x -> scan @t.op @t.neutral (map (\\$y -> @t.fit {0t x:1u y:0u}) $x)) {2u}",
+    "map (\\$x -> filter (\\$y -> {0b x:1t y:0t}) $x) {2t}",
     "let $x = {1t} in tabulate ({0} % 12) (\\$k -> filter (\\$y -> {0 y:0t} % 11 == $k) $x)",
     "let $x = {1t} in tabulate 3 (\\$k -> filter (\\$y -> @t.key $y % 4 == $k) $x)",
     "let $x = {1t} let $k = {0} % 20 + 1 in group_by $k (map (\\$y -> {0 y:0t} % $k) $x) $x",
@@ -152,7 +156,8 @@ FAILING_SCALAR = [
     "let $x = {0} in @t.make <|$x % 16 != 3|assert ($x % 16 != 3) $x|>",
     "let $n = {0} %% 9 in @t.make <|$n >= 0|i64.sum (iota $n)|>",
     "let $x = {1} let $n = {0} in @t.make <|$n >= 0 && $n <= length $x|i64.sum $x[$n:]|>",
-    "let $x = {1} let $y = {1} in @t.make <|length $x == length $y|i64.sum (map2 (*) $x $y)|>",
+    "let $x = {1} let $y = {1}"
+    " in @t.make <|length $x == length $y|i64.sum (map2 (*) $x (take (length $y) $y))|>",
 ]
 # Indices that look like those whose checks can be proved.
 FAILING_VECTOR = [
