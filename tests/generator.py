@@ -127,6 +127,7 @@ class _Writer:
         depths |= {"r": any_depth % 2, "s": any_depth % 2 + 1, "0": 0, "1": 1, "2": 2}
         other = random.choice([type.element, *self.elements])
         elements = {"": I64, "t": type.element, "u": other, "n": self.number, "b": BOOL}
+        template = re.sub("`(.*?)`", lambda match: random.choice(match[1].split(";")), template)
         template = _named(random, re.sub(r"\$(\w)", rf"\g<1>_{serial}", template), elements)
         holes = [hole for hole in _HOLE.finditer(template) if not hole[1] and hole[2] != "grid"]
         weights = [1 if hole[2] == "0" else 4 for hole in holes]

@@ -6,7 +6,8 @@ type E, which may use x. `{:DE}` is that type, and `{gridE}` is a regular matrix
 D is a digit, `d` for the depth that is wanted, `e` for one less, `f` for one more, `r` for any, or
 `s` for one more than that. E is nothing for i64, `t` for the type that is wanted, `u` for any, `n`
 for any number, or `b` for bool. `@E` is the name of the type, and `@E.part` is a field of its
-`Element` or of one of its monoids. Each use of a template renames its `$x`.
+`Element` or of one of its monoids. Each use of a template renames its `$x`, and picks one of
+the alternatives that stand between backquotes with semicolons.
 """
 
 # These launch no kernel by themselves.
@@ -93,6 +94,9 @@ VECTOR = [
     # Indices whose checks can be proved.
     "let $x = {1t} in map (\\$i -> $x[$i]) (filter (\\$i -> {0b i:0}) (indices $x))",
     "let $x = {1t} in tabulate (length $x) (\\$i -> if {0b i:0} then $x[$i] else $x[$i / 2])",
+    "let $x = {1t} in tabulate (length $x) (\\$i -> if `$i == 0;$i < 1;$i - 1 < 0` then {0t i:0}"
+    " else if `$i == length $x - 1;$i + 1 >= length $x` then $x[$i - 1] else $x[$i + 1])",
+    "let $x = {1t} in tabulate (i64.max 0 (length $x - 2)) (\\$i -> $x[$i + `0;1;2`])",
     "sort_by_key (\\$x -> {0n x:0t}) {1t}",
     "sort_by_key @t.key {1t}",
 ]
@@ -170,6 +174,22 @@ FAILING_VECTOR = [
         "let $k = filter (\\$i -> {0b i:0}) (indices $x)"
         " in if null $k then $k else $k with [0] = length $y",
         "loop $k = filter (> 1) (indices $x) for _i < {0} % 3 do map (+ 1) $k",
+    ]
+]
+_SHIFT = "`;;+ 1;- 1;+ 2;- 2`"
+_TEST = f"$i {_SHIFT} `<;<=;>;>=;==;!=;!=` `0;1;$n;$n - 1;$n - 2`"
+_READ = f"let $j = $i {_SHIFT} in @t.make <|$j >= 0 && $j < $n|$x[$j]|>"
+FAILING_VECTOR += [
+    f"let $x = {{1}} let $n = length $x in map (\\$i -> {stencil})"
+    f" (`id;id;filter (!= 2)` (iota (i64.max 0 ($n {_SHIFT}))))"
+    for stencil in [
+        f"if {_TEST} `&&;||` {_TEST} then {_READ} else {{0t}}",
+        f"if {_TEST} then {{0t}} else if {_TEST} then {{0t}} else {_READ}",
+        f"if {_TEST} then {_READ} else {_READ}",
+        f"if {_TEST} then reduce @t.op @t.neutral (tabulate (i64.max 0 ($i % 4 {_SHIFT}))"
+        f" (\\$i -> @t.fit ({_READ}))) else {{0t}}",
+        f"if $i > 9 then {{0t}} else reduce @t.op @t.neutral (tabulate (i64.max 0 ($i {_SHIFT}))"
+        f" (\\$i -> @t.fit (if {_TEST} then {_READ} else {{0t}})))",
     ]
 ]
 FAILING_MATRIX = [
