@@ -8,29 +8,39 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from dpc.flatten.frame import Frame
-from dpc.flatten.levels import ancestry
+from dpc.flatten.levels import MOST_LANES, ancestry
 from dpc.flatten.terms import Load, Term
 from dpc.lang.prims import TRUE, Const, Op, Prim
 
-# An index is below 2^62, so adding such constants to it does not wrap.
+# Adding such constants to an index below MOST_LANES does not wrap.
 _LARGEST_SHIFT = 2**32
 
 
 @dataclass(slots=True)
 class _Bounds:
-    """An index is at least `least`. For each of `limits`, it is below the term less the number."""
+    """An index is at least `least`. For each of `limits`, it is below the term less the number.
 
+    That holds if `proviso` does, which is the same for all the values of the index.
+    """
+
+    is_short: Term  # Whether its range is far from wrapping.
+    proviso: Term
     least: int
     limits: list[tuple[Term, int]]
 
+    def rule_out_wrapping(self, shift: int) -> None:
+        """An array that is never stored may be of any length, so only adding 1 is always safe."""
+        if shift > 1:
+            self.proviso &= self.is_short
+
 
 def without_proved(frame: Frame, condition: Term) -> Term:
-    """An equivalent condition, with TRUE for each of its parts that must hold."""
+    """The condition without the parts that must hold. An array too long to store may fail it."""
     return _residue(frame, condition.bare).after(condition.guards)
 
 
 def _residue(frame: Frame, condition: Term) -> Term:
-    head, true = condition.head, condition.table.atom(TRUE)
+    head = condition.head
     if head is Op.AND:
         return _residue(frame, condition.args[0]) & _residue(frame, condition.args[1])
     if head not in (Op.LE, Op.LT) or condition.args[0].prim is not Prim.I64:
@@ -39,21 +49,23 @@ def _residue(frame: Frame, condition: Term) -> Term:
     index, shift = _split(right if head is Op.LE else left)
     if not (known := _bounds(frame, index)):
         return condition
+    known.rule_out_wrapping(shift)
     if head is Op.LE:
         holds = isinstance(left.head, Const) and left.head.value <= known.least + shift
-        return true if holds else condition
+        return known.proviso if holds else condition
     for limit, margin in known.limits:
         if (excess := _constant(right - limit)) is not None and shift - margin <= excess:
             # A number that is above a limit may have wrapped, unless it is a limit too.
             is_sure = excess <= 0 or any(right is other for other, _ in known.limits)
-            return true if is_sure else ~(right < -(2**62))
+            return known.proviso if is_sure else known.proviso & ~(right < -(2**62))
     return condition
 
 
 def _bounds(frame: Frame, index: Term) -> _Bounds | None:
     if not (counts := _counts(frame, index)):
         return None
-    known = _Bounds(0, [(count, 0) for count in counts])
+    true = index.table.atom(TRUE)
+    known = _Bounds(_is_short(frame, counts[-1]), true, 0, [(count, 0) for count in counts])
     for op, left, right in (part for taken in frame.taken for part in _comparisons(*taken)):
         for own, other, is_lesser in (left, right, True), (right, left, False):
             if (split := _split(own))[0] is index:
@@ -61,6 +73,7 @@ def _bounds(frame: Frame, index: Term) -> _Bounds | None:
     for count in counts:
         outer, shift = _split(count)
         if around := _bounds(frame, outer):
+            known.proviso &= around.proviso
             known.limits += [(limit, margin + 1 - shift) for limit, margin in around.limits]
     return known
 
@@ -76,6 +89,7 @@ def _narrow(known: _Bounds, op: Op, shift: int, other: Term, is_lesser: bool) ->
             if _constant(limit - other) == margin + 1 - shift
         ]
     elif is_lesser:
+        known.rule_out_wrapping(shift)
         known.limits.append((other, shift - (op is Op.LE)))
     elif number is not None:
         known.least = max(known.least, number - shift + (op is Op.LT))
@@ -111,6 +125,15 @@ def _counts(frame: Frame, index: Term) -> list[Term]:
     zero = index.table.number(0)
     floored = [count.args for count in counts if count.head is Op.MAX and zero in count.args]
     return counts + [args[args[0] is zero] for args in floored]
+
+
+def _is_short(frame: Frame, count: Term) -> Term:
+    """A difference of offsets needs no test, since they count elements that are stored."""
+    summands, constant = count.summands()
+    offsets = [Load(cut.offsets) for cut in frame.host.cuts.values()]
+    is_row = sorted(summands.values()) == [-1, 1] and all(end.head in offsets for end in summands)
+    is_known = is_row and abs(constant) <= _LARGEST_SHIFT
+    return count.table.atom(TRUE) if is_known else count < MOST_LANES + 1
 
 
 def _split(term: Term) -> tuple[Term, int]:

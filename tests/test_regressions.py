@@ -1,0 +1,46 @@
+"""Programs that were once compiled wrongly, and their near relations."""
+
+import itertools
+import operator
+
+import pytest
+
+import dpc
+
+COMPARISONS = {"<": operator.lt, "<=": operator.le, "==": operator.eq, "!=": operator.ne}
+
+
+@pytest.mark.parametrize(
+    "element",
+    [
+        "xs[i + 5]",
+        "if i + 5 < length xs then xs[i + 5] else 0",
+        "if i + 5 < length xs then xs[i] else 0",
+        "if i > 0 && i + 5 < length xs then (tabulate i (\\j -> xs[j]))[i / 2] else 0",
+    ],
+)
+def test_an_index_that_wraps_keeps_its_check(backend, element):
+    source = f"entry main (xs: []u8) (n: i64) = (tabulate n (\\i -> {element}))[n - 1]"
+    main = dpc.compile(source, backend).main
+    with pytest.raises(dpc.RunError):
+        main([7] * 9, 2**63 - 1)
+    assert main([7] * 9, 2) == 7
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("comparison", COMPARISONS)
+@pytest.mark.parametrize("holds", [True, False])
+def test_a_stencil_keeps_each_check_that_can_fail(comparison, holds):
+    """`sim` notices a stray read. One element is asked for, so that no other fails for it."""
+    xs, edges = [10, 11, 12, 13], {"0": 0, "n - 1": 3, "n": 4}
+    for tested, edge, shift in itertools.product([0, 2], edges, [-1, 0, 1, 2, 3]):
+        test = f"{'' if holds else '!'}(i + {tested} {comparison} {edge})"
+        stencil = f"tabulate n (\\i -> if {test} then xs[i + ({shift})] else 0)"
+        main = dpc.compile(f"entry main [n] (xs: [n]i64) k = ({stencil})[k]", "sim").main
+        reads = [i for i in range(4) if COMPARISONS[comparison](i + tested, edges[edge]) == holds]
+        strays = [i for i in reads if not 0 <= i + shift < 4]
+        for i in strays:
+            with pytest.raises(dpc.RunError, match="out of bounds"):
+                main(xs, i)
+        for i in [] if strays else reads:
+            assert main(xs, i) == xs[i + shift]
