@@ -20,5 +20,7 @@ def measure_masked_loads(kernel: ir.Kernel) -> ir.Kernel:
         for load in ir.walk(ir.nested_code(stmt))
         if isinstance(load, ir.Load) and uniformity.of(load.index) is Spread.CONSECUTIVE
     }
+    reentries = [stmt for stmt in ir.walk(kernel.body) if isinstance(stmt, ir.Reenter)]
+    masked |= {arg: None for stmt in reentries for arg in stmt.args if isinstance(arg, ir.Memory)}
     extents = [ir.Extent(ir.Value(Prim.I64), memory) for memory in masked if not memory.size]
     return replace(kernel, body=(*extents, *kernel.body))

@@ -130,17 +130,17 @@ class ProductPlan(Plan):
     def routines(self) -> list[Routine]:
         return [self.routine, *self.plain.routines]
 
-    def launch(self, machine: Machine, *args: Any) -> bool | None:
+    def launch(self, machine: Machine, *args: Any) -> None:
         batches, rows, columns, steps = (count(args) for count in self.counts)
         panels = batches * ceiling(columns, self.lanes)
         work, most_blocks = batches * rows * columns * steps, panels * ceiling(rows, self.height)
         if work <= self.tile or 2 * columns < self.lanes or most_blocks < machine.threads:
-            return self.plain.launch(machine, *args)
+            self.plain.launch(machine, *args)
+            return
         # The taller the band, the more rows share the packing of a panel.
         bands = ceiling(machine.threads * _TILES_PER_THREAD, panels)
         band = ceiling(rows, bands * self.height) * self.height
         self.routine.launch(machine, panels * ceiling(rows, band), *args, band)
-        return None
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ def lane_kernel(op: seg.PerLane, target: Target) -> Kernel:
     team = start_kernel("PerLane", lanes, unrolls=4)
     k = team.k
     block, blocks = block_number(k), k.locate(Coordinate.BLOCKS, Prim.I64)
-    program = LaneProgram(team, op, block, _sweep)
+    program = LaneProgram(team, op, block, sweep_alone)
     run = program.count // (blocks * _RUNS_PER_THREAD) + 1
     with (
         k.count(block * run, program.count, blocks * run) as first,
@@ -34,5 +34,5 @@ def lane_kernel(op: seg.PerLane, target: Target) -> Kernel:
     return k.finish()
 
 
-def _sweep(team: Team, operation: Operation) -> Sweep:
+def sweep_alone(team: Team, operation: Operation) -> Sweep:
     return (RowTotals if team.size > 1 and totals_rows(operation.op) else Sweep)(team, operation)

@@ -62,5 +62,5 @@ class Plan(ABC):
         """Every kernel that it may launch."""
 
     @abstractmethod
-    def launch(self, machine: Machine, *args: Any) -> bool | None:
+    def launch(self, machine: Machine, *args: Any) -> bool | list[Any] | None:
         """Takes the values of the operation's parameters, and gives what a Launcher does."""

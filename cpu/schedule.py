@@ -14,6 +14,7 @@ from dpc.cpu.sweeping import Sweeper, lanes_for, streamable, tile_size
 from dpc.cpu.target import Target
 from dpc.cpu.tiles import block_number, start_kernel, tile
 from dpc.flatten import segmented as seg
+from dpc.flatten.descent import Descent
 from dpc.gpu.access import Access
 from dpc.gpu.kernel import Kernel
 from dpc.gpu.lane_program import sizing_of
@@ -23,8 +24,12 @@ from dpc.lang.core import Var
 from dpc.lang.prims import Prim
 
 
-def plan_for(op: seg.Launch, target: Target) -> Plan:
+def plan_for(op: seg.Launch | Descent, target: Target) -> Plan:
     match op:
+        case Descent():
+            from dpc.cpu.descent import descent_plan
+
+            return descent_plan(op, target, plan_for)
         case seg.PerLane():
             return LanePlan(sizing_of(op), target.tile_bytes // 4, routine(lane_kernel, op, target))
         case seg.RowChain():

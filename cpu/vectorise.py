@@ -7,6 +7,7 @@ narrows a mask of running lanes. LLVM's own vectoriser would give up at the firs
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
+from dpc.cpu import entry
 from dpc.cpu.target import Target
 from dpc.cpu.vector_math import vector_call
 from dpc.cpu.vectors import Vectors, numbers
@@ -16,9 +17,10 @@ from dpc.gpu.llvm_text import Typed, constant, llvm_type, overload, stored, vect
 from dpc.gpu.uniformity import Spread, Uniformity
 from dpc.lang.prims import LIBRARY_CALLS, TRUE, Const, Op, Prim, i64
 
-ENTRY = "run_block"
 # An arm with more statements is skipped if no lane takes it. Below, the branch costs more.
 _BRANCH_FREE_STMTS = 64
+# LLVM tests each new condition against those of the arms around it, unless they are hidden.
+_PLAIN_ARMS = 4
 
 
 def vectorise(kernel: ir.Kernel, target: Target) -> str:
@@ -37,24 +39,28 @@ class _VectorEmitter(Emitter):
         self._vectors = Vectors(self.f, target)
         self._loaded_from: dict[ir.Operand, tuple[Prim, Typed]] = {}  # Of whole vectors, read-only.
         self._streams = False
+        self._replaced: list[Typed] = []  # The parameters to which a Reenter gives new values.
         self._uniformity = Uniformity(kernel)
         self._first_lanes: dict[ir.Operand, Typed] = {}  # Of the consecutive values.
         measured = [kernel.params[at] for at in ir.measured(kernel)]
         self._extents = {memory: Typed("i64", self.f.fresh()) for memory in measured}
+        self._arms = 0  # Around the statement at hand.
         self._mask: Typed | None = None  # None while all lanes run.
         self._declared_under: dict[ir.Variable, Typed | None] = {}
 
     def module(self) -> str:
-        f, params = self.f, ["ptr %record"]
+        f, params = self.f, [Typed("ptr", "%record")]
+        attributes = {}
         for param in self.kernel.params:
             if isinstance(param, ir.Memory):
-                self.pointers[param] = Typed("ptr", name := f.fresh())
+                params.append(pointer := Typed("ptr", f.fresh()))
+                self.pointers[param] = pointer
                 # Other blocks write some of the writable memory, so that is not `noalias`.
-                params.append(f"ptr {name}" if param.writable else f"ptr noalias readonly {name}")
+                attributes[pointer] = "" if param.writable else "noalias readonly "
             else:
-                self.values[param] = Typed(llvm_type(param.prim), f.fresh())
-                params.append(str(self.values[param]))
-        params += map(str, self._extents.values())
+                params.append(value := Typed(llvm_type(param.prim), f.fresh()))
+                self.values[param] = value
+        params += self._extents.values()
         for memory in self.kernel.shared:
             array = f"[{memory.size} x {llvm_type(stored(memory.prim))}]"
             table = memory.contents and self._vectors.table(memory.contents)
@@ -63,11 +69,7 @@ class _VectorEmitter(Emitter):
         if self._streams:  # Streaming stores are not ordered with the pool's own.
             f.call("void", "llvm.x86.sse.sfence")
         f.do("ret void")
-        header = f"define internal void @block({', '.join(params)}, i64 %block, i64 %blocks)"
-        types = [param.split()[0] for param in params]
-        return f.text(f'{header} alwaysinline nounwind "min-legal-vector-width"="512"') + _entry(
-            types
-        )
+        return entry.module(f, params, attributes, [*map(params.index, self._replaced)])
 
     def library(self, name: str, args: Sequence[Typed]) -> Typed:
         if not args[0].type.startswith("<"):
@@ -109,6 +111,13 @@ class _VectorEmitter(Emitter):
                 claim = self.f.let("i64", "load atomic i64, ptr %record monotonic, align 8")
                 with self.f.when(self._expected(self.f.let("i1", f"icmp ne {claim}, 0"), False)):
                     self._leave()
+            case ir.Draw(target, memory):
+                draw = f"atomicrmw add {self.pointers[memory]}, i64 1 monotonic"
+                self.values[target] = self.f.let("i64", draw)
+            case ir.HasStack(target):
+                self.values[target] = entry.has_stack(self.f)
+            case ir.Reenter():
+                self._reenter(stmt)
             case ir.Pause():
                 self.f.call("i32", "sched_yield")
             case ir.Require():
@@ -226,6 +235,10 @@ class _VectorEmitter(Emitter):
             self._loaded_from[load.target] = prim, at
         return self.f.let(type, f"load {type}, {at}, align {prim.size}")
 
+    def _extent(self, memory: ir.Memory) -> Typed:
+        """0 if it has not been asked for."""
+        return self._extents.get(memory) or constant(i64(memory.size or 0))
+
     def _uniform_load(self, load: ir.Load, mask: Typed) -> None:
         """If no lane is running it reads element 0, which is cheaper than a branch."""
         index, zero = ir.Value(load.index.prim), constant(Const(0, load.index.prim))
@@ -236,8 +249,7 @@ class _VectorEmitter(Emitter):
         """Loads all lanes if they are in range. An idle one may be before the start, too."""
         f, prim, lanes = self.f, stored(memory.prim), self._lanes
         type, at = llvm_type(prim, lanes), self.address(memory, first)
-        extent = self._extents.get(memory) or constant(i64(memory.size or 0))
-        starts = f.call("i64", "llvm.usub.sat.i64", extent, constant(i64(lanes - 1)))
+        starts = f.call("i64", "llvm.usub.sat.i64", self._extent(memory), constant(i64(lanes - 1)))
         fits = f.let("i1", f"icmp ult {f.convert('sext', first, 'i64')}, {starts.name}")
         result = f.alloca(type)
         with f.when(self._expected(fits, True)):
@@ -317,8 +329,12 @@ class _VectorEmitter(Emitter):
     def _arm(self, condition: Typed, code: ir.Code) -> None:
         mask, stmts = self.f.binary("and", self._running(), condition), list(ir.walk(code))
         skip = len(stmts) > _BRANCH_FREE_STMTS or any(map(self._needs_a_lane, stmts))
+        if self._arms >= _PLAIN_ARMS:
+            mask = self._vectors.opaque(mask)
+        self._arms += 1
         with self.f.when(self._any(mask)) if skip else nullcontext(), self._masked(mask):
             self.code(code)
+        self._arms -= 1
 
     def _needs_a_lane(self, stmt: ir.Stmt) -> bool:
         """Whether a statement is wrong, or slow, to run when no lane is running."""
@@ -361,17 +377,19 @@ class _VectorEmitter(Emitter):
             self.record_failure(Typed("ptr", "%record"), constant(i64(1)), stmt.site, shown)
             self._leave()
 
+    def _reenter(self, stmt: ir.Reenter) -> None:
+        given: dict[Typed, Typed] = {}
+        for param, arg in zip(self.kernel.params[-len(stmt.args) :], stmt.args, strict=True):
+            if isinstance(param, ir.Memory) and isinstance(arg, ir.Memory):
+                given[self.pointers[param]] = self.pointers[arg]
+                if param in self._extents:
+                    given[self._extents[param]] = self._extent(arg)
+            else:
+                assert isinstance(param, ir.Value) and not isinstance(arg, ir.Memory)
+                given[self.values[param]] = self.scalar(arg)
+        self._replaced = list(given)
+        entry.reenter(self.f, list(given.values()))
+
     def _leave(self) -> None:
         self.f.do("ret void")
         self.f.start(self.f.fresh())
-
-
-def _entry(types: Sequence[str]) -> str:
-    loads = [
-        f"  %at{n} = getelementptr i64, ptr %args, i64 {n}\n  %arg{n} = load {type}, ptr %at{n}\n"
-        for n, type in enumerate(types)
-    ]
-    args = "".join(f"{type} %arg{n}, " for n, type in enumerate(types))
-    header = f"define void @{ENTRY}(ptr %args, i64 %block, i64 %blocks) nounwind"
-    call = f"  call void @block({args}i64 %block, i64 %blocks)\n"
-    return f"{header} {{\n{''.join(loads)}{call}  ret void\n}}\n"

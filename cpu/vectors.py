@@ -69,6 +69,10 @@ class Vectors:
         fenced = f.call(floats.type, f"llvm.arithmetic.fence.v{lanes}f32", floats)
         return f.convert("bitcast", fenced, words.type)
 
+    def opaque(self, mask: Typed) -> Typed:
+        words = self.kept_wide(self.f.convert("sext", mask, vector("i32", shape(mask)[0])))
+        return self.f.let(mask.type, f"icmp slt {words}, zeroinitializer")
+
     def pack(self, at: Typed, value: Typed, prim: Prim, chosen: Typed) -> None:
         """Stores the lanes whose bits are set side by side, a register at a time."""
         f, (lanes, element) = self.f, shape(value)

@@ -5,6 +5,7 @@ no lane is left. Arguments are described, so that they are not moved.
 """
 
 from collections import ChainMap
+from dataclasses import replace
 
 from dpc.flatten.builtins import flat_level
 from dpc.flatten.delayed import Value
@@ -18,23 +19,34 @@ from dpc.flatten.segmented import Branch, Invoke, Procedure
 from dpc.flatten.traits import has_updates
 from dpc.lang import core
 from dpc.lang.core import Atom, Var
+from dpc.lang.errors import Span
 from dpc.lang.prims import Const, Prim, i64
 
 
 def flatten_call(frame: Frame, exp: core.Call) -> list[Value]:
     host, level, unit = frame.host, frame.level, frame.unit
     function, lifted = unit.functions[exp.function], not isinstance(level, Root)
-    name = exp.function + " lifted" * lifted
-    if name not in unit.procedures:
-        unit.procedures[name] = None
-        inner = Host(host.span)
-        inner.may_repeat = True
-        unit.procedures[name] = (_define_lifted if lifted else _define_plain)(unit, inner, function)
+    name = _defined(unit, host.span, exp.function, lifted)
     takes, gives = _forms(level, function)
     args = [host.atom(level.total)] * lifted + pack(host, level, frame.all(exp.args), takes)
     targets = packed_variables(level, gives)
     host.emit(Invoke(targets, name, tuple(args), host.span))
     return unpack(host, level, targets, gives)
+
+
+def _defined(unit: Unit, span: Span, function: str, lifted: bool) -> str:
+    """The name of a function's procedure."""
+    name, code = function + " lifted" * lifted, unit.functions[function]
+    if name not in unit.procedures:
+        unit.procedures[name] = None
+        host = Host(span)
+        host.may_repeat = True
+        procedure = (_define_lifted if lifted else _define_plain)(unit, host, code)
+        is_simple = all(type.rank <= 1 for type in code.returns)
+        if unit.is_recursive and is_simple and not has_updates(code.code.body.stmts):
+            procedure = replace(procedure, alone=_defined(unit, span, function, False))
+        unit.procedures[name] = procedure
+    return name
 
 
 def _forms(level: Level, function: core.Function) -> tuple[list[Form], list[Form]]:

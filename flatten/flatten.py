@@ -25,6 +25,7 @@ from dpc.flatten.packing import Form, pack, packed_variables, unpack_dim
 from dpc.flatten.segmented import HostProgram, Procedure
 from dpc.flatten.storage import Stored
 from dpc.flatten.terms import Term, assertions
+from dpc.flatten.traits import recurses
 from dpc.flatten.update_rules import flatten_hist, flatten_scatter
 from dpc.flatten.versions import with_versions
 from dpc.lang import core
@@ -41,7 +42,8 @@ def flatten(
     program: core.Program, forced: Teams | None = None, sharing: Sharing = ()
 ) -> HostProgram:
     """Given `forced` teams, every nest has those versions and no other that it could choose."""
-    unit, host = Unit(_rule, program.functions, {}, forced), Host(program.signature.span)
+    unit = Unit(_rule, program.functions, {}, forced, recurses(program.functions))
+    host = Host(program.signature.span)
     params, args = _arguments(host, program.signature, sharing)
     values = Frame(unit, host, host.root, ChainMap()).call(program.main, args)
     forms = [Form.general(host.root, type_of(atom)) for atom in program.main.body.results]

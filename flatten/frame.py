@@ -39,6 +39,7 @@ class Unit:
     functions: Mapping[str, core.Function]
     procedures: dict[str, Procedure | None]
     forced: Teams | None
+    is_recursive: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,6 +119,8 @@ class Frame:
         value = self.values[var]
         if self.on_host and isinstance(value, Term) and value.loops:
             return True  # The host runs no loops of scalar code.
+        if usage.ends_long_chain(var):
+            return True
         if is_transposed(value) and usage.is_used_under_map(var):
             # Turning it once is cheaper than reading across its rows again and again.
             return usage.is_shared(var) or home(self.level, free_binders(value)) is not self.level

@@ -407,8 +407,15 @@ HostStmt = Stmt | Launch | Allocate | Branch | Repeat | Invoke
 
 @dataclass(frozen=True, slots=True)
 class Procedure:
+    """`alone` names the one that does for one lane what this does for all, which may be itself.
+
+    Where that takes a scalar, a lifted one takes a buffer of them, after the number of lanes. Each
+    result is a scalar, or a size and a buffer; lifted, a buffer, or offsets, a total and a buffer.
+    """
+
     params: tuple[Var, ...]
     body: Block
+    alone: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -494,8 +501,33 @@ def walk(block: Block) -> Iterator[HostStmt]:
                 yield from walk(stmt.step)
 
 
+def handed_on(block: Block) -> list[Atom]:
+    """What is updated in a block, or goes into the state or the results of a statement there."""
+    atoms: list[Atom] = []
+    for stmt in walk(block):
+        match stmt:
+            case SegOp():
+                atoms += stmt.dests
+            case Branch(_, _, then, otherwise):
+                atoms += then.results + otherwise.results
+            case Repeat(_, initial, _, step):
+                atoms += initial + step.results
+    return atoms
+
+
+def invoked(program: HostProgram) -> dict[str, Procedure]:
+    """The procedures that the host may call. The others are only for a Descent."""
+    found: set[str] = set()
+    pending = [program.main]
+    while pending:
+        names = {stmt.procedure for stmt in walk(pending.pop().body) if isinstance(stmt, Invoke)}
+        pending += [program.procedures[name] for name in names - found]
+        found |= names
+    return {name: procedure for name, procedure in program.procedures.items() if name in found}
+
+
 def operations(program: HostProgram) -> list[Launch]:
-    bodies = [procedure.body for procedure in (*program.procedures.values(), program.main)]
+    bodies = [procedure.body for procedure in (*invoked(program).values(), program.main)]
     return [stmt for body in bodies for stmt in walk(body) if isinstance(stmt, Launch)]
 
 

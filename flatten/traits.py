@@ -1,6 +1,7 @@
 """What kind of work a core statement holds, which decides the rule that flattens it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from graphlib import CycleError, TopologicalSorter
 from itertools import compress
 
 from dpc.lang import core
@@ -20,6 +21,18 @@ def has_parallelism(stmts: Iterable[Stmt]) -> bool:
 
 def makes_calls(stmts: Iterable[Stmt]) -> bool:
     return any(isinstance(stmt.exp, core.Call) for stmt in walk(stmts))
+
+
+def recurses(functions: Mapping[str, core.Function]) -> bool:
+    callees = {
+        name: [s.exp.function for s in walk(f.code.body.stmts) if isinstance(s.exp, core.Call)]
+        for name, f in functions.items()
+    }
+    try:
+        TopologicalSorter(callees).prepare()
+    except CycleError:
+        return True
+    return False
 
 
 def sorts(stmts: Iterable[Stmt]) -> bool:

@@ -7,14 +7,24 @@ from dpc.lang import core
 from dpc.lang.core import Body, Stmt, Var
 from dpc.lang.traverse import nested, operands, used_by, variables, walk
 
+# Each map rebuilds the element of a delayed one before it, so a chain would take quadratic time.
+_LONGEST_CHAIN = 48
+
 
 class Usage:
     def __init__(self, body: Body) -> None:
         self._body = body
         self._users: dict[Var, list[int]] = defaultdict(list)
+        self._maps: dict[Var, int] = {}  # How many in a row have led to each array.
         for number, stmt in enumerate(body.stmts):
-            for var in used_by(stmt.exp):
+            for var in (used := used_by(stmt.exp)):
                 self._users[var].append(number)
+            if isinstance(stmt.exp, core.Tabulate):
+                before = max((self._maps.get(var, 0) for var in used), default=0)
+                self._maps |= dict.fromkeys(stmt.targets, before % _LONGEST_CHAIN + 1)
+
+    def ends_long_chain(self, var: Var) -> bool:
+        return self._maps.get(var) == _LONGEST_CHAIN
 
     def live_after(self, number: int) -> list[Var]:
         later = [var for var, users in self._users.items() if users[-1] > number]

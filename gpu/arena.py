@@ -5,37 +5,41 @@ that is too small is given up for one at least twice as large. Handing a dead bu
 variable swaps their slots, so loops and updates copy nothing and nothing has to be freed.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 from dpc.gpu.builder import Cell, Cells, Val
 from dpc.gpu.kernel import Memory
 from dpc.gpu.scalar_code import Place
-from dpc.gpu.sweep import each
+from dpc.gpu.sweep import copy
 from dpc.gpu.team import Team
+from dpc.lang.errors import Span
 from dpc.lang.prims import Prim
 
 _ALIGNMENT = 16  # In elements, so that a vector does not straddle cache lines.
 
 
-class Arena:
-    """`size` elements from `start`, in a memory for each type. `require` fails if they run out."""
+@dataclass(frozen=True, slots=True)
+class Region:
+    memory: Memory
+    start: Val
+    stop: Val
 
-    def __init__(
-        self,
-        team: Team,
-        memories: Mapping[Prim, Memory],
-        start: Val,
-        size: Val,
-        require: Callable[[Val], None],
-    ) -> None:
-        self.team, self.memories, self._require = team, memories, require
-        self._free = {prim: Cell(start) for prim in memories}
-        self._end = start + size
+
+class Arena:
+    """A region for each type. The kernel gives up if one runs out."""
+
+    def __init__(self, team: Team, regions: Mapping[Prim, Region], span: Span) -> None:
+        self.team, self.regions, self._span = team, regions, span
+        self.free = {prim: Cell(region.start) for prim, region in regions.items()}
+
+    def give_up_unless(self, fits: Val) -> None:
+        self.team.require(fits, lambda: self.team.k.require(fits, self._span, []))
 
     def take(self, prim: Prim, count: Val) -> Val:
-        base = self._free[prim].get()
-        self._require(count <= self._end - base)
-        self._free[prim].set(base + count)
+        base = self.free[prim].get()
+        self.give_up_unless(count <= self.regions[prim].stop - base)
+        self.free[prim].set(base + count)
         return base
 
 
@@ -46,7 +50,7 @@ class Slot:
 
     @property
     def place(self) -> Place:
-        return Place(self._arena.memories[self._prim], self._cells.get()[0])
+        return Place(self._arena.regions[self._prim].memory, self._cells.get()[0])
 
     def resize(self, count: Val) -> None:
         """Its elements are lost, unless it shrinks."""
@@ -54,8 +58,16 @@ class Slot:
         self._cells.set([base, capacity, count])
         needed = count + team.size  # Packing may write past the end.
         with team.k.when(capacity < needed):
-            grown = needed.max(capacity * 2) + (_ALIGNMENT - 1) & -_ALIGNMENT
+            grown = _aligned(needed.max(capacity * 2))
             self._cells.set([self._arena.take(self._prim, grown), grown, count])
+
+    def trim(self) -> None:
+        """Gives back the room that it does not use, if it was the last to take any."""
+        arena, (base, capacity, count) = self._arena, self._cells.get()
+        free, needed = arena.free[self._prim], _aligned(count + arena.team.size)
+        with arena.team.k.when(free.get().equals(base + capacity)):
+            free.set(base + needed)
+            self._cells.set([base, needed, count])
 
     def swap(self, other: "Slot") -> None:
         own, others = self._cells.get(), other._cells.get()
@@ -63,10 +75,16 @@ class Slot:
         other._cells.set(own)
 
     def copy(self, other: "Slot") -> None:
-        team, count = self._arena.team, other._cells.get()[2]
+        self.fill(other.place, other._cells.get()[2])
+
+    def fill(self, source: Place, count: Val) -> None:
         self.resize(count)
-        source, target = other.place, self.place
+        team, target = self._arena.team, self.place
         with team.unless_failed():
             team.synchronise()
-            each(team, team.k.const(0), count, lambda i: target.store(i, source.load(i)))
+            copy(team, source, target, count)
             team.synchronise()
+
+
+def _aligned(count: Val) -> Val:
+    return count + (_ALIGNMENT - 1) & -_ALIGNMENT

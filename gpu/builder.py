@@ -164,8 +164,9 @@ class Builder:
         self._shared.append(memory := ir.Memory(name, prim, True, size, per_warp))
         return memory
 
-    def table(self, name: str, contents: bytes) -> ir.Memory:
-        self._shared.append(ir.Memory(name, Prim.U8, False, len(contents), contents=contents))
+    def table(self, name: str, contents: bytes, prim: Prim = Prim.U8) -> ir.Memory:
+        size = len(contents) // prim.size
+        self._shared.append(ir.Memory(name, prim, False, size, contents=contents))
         return self._shared[-1]
 
     def mailbox(self, prim: Prim) -> ir.Memory:

@@ -95,6 +95,13 @@ class _Checker:
                 return target.prim is Prim.BOOL and _all_are(memory.prim, [expected, value])
             case ir.Pack(memory, _, value, lanes):
                 return value.prim is memory.prim and lanes.prim is Prim.U32
+            case ir.Draw(target, memory):
+                return _all_are(Prim.I64, [target]) and memory.prim is Prim.I64
+            case ir.HasStack(target):
+                return target.prim is Prim.BOOL
+            case ir.Reenter(args):
+                pairs = zip(self._kernel.params[-len(args) :], args, strict=True)
+                return all(param.prim is arg.prim for param, arg in pairs)
             case ir.Shuffle(target, _, value, amount):
                 return target.prim is value.prim and amount.prim is Prim.I32
             case ir.Ballot(target, condition):

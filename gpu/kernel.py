@@ -259,6 +259,31 @@ class Poll:
     """Ends the block if the launch has failed or been interrupted. CPU only."""
 
 
+# The next three are uniform, and for the CPU only.
+
+
+@dataclass(frozen=True, slots=True)
+class Draw:
+    """Takes the next number from a counter that all blocks share, at index 0."""
+
+    target: Value
+    memory: Memory
+
+
+@dataclass(frozen=True, slots=True)
+class HasStack:
+    """Whether the thread's stack has room for a Reenter."""
+
+    target: Value
+
+
+@dataclass(frozen=True, slots=True)
+class Reenter:
+    """Runs this block again, from the start, with `args` for the kernel's last parameters."""
+
+    args: tuple[Operand | Memory, ...]
+
+
 @dataclass(frozen=True, slots=True)
 class If:
     condition: Operand
@@ -301,7 +326,8 @@ Reading = Load | LoadBlock | Peek
 Writing = Store | StoreBlock | Pack | Poke | Atomic | CompareSwap
 Collective = Shuffle | Ballot | Barrier
 Control = If | Loop | Require | Attempt
-Stmt = Local | Reading | Writing | Collective | Control | Fence | Pause | Poll
+Recursing = Draw | HasStack | Reenter
+Stmt = Recursing | Local | Reading | Writing | Collective | Control | Fence | Pause | Poll
 Code = tuple[Stmt, ...]
 
 

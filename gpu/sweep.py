@@ -62,7 +62,7 @@ class Sweep:
         self._team, self._k, self._operation, self._code = team, team.k, operation, operation.code
         zero, rows = team.k.const(0), operation.row_count
         self._stretch = stretch or Stretch(zero, rows, rows, zero, operation.total)
-        self._streams = streams
+        self._streams, self._is_whole = streams, stretch is None
         self.kept = zero  # By a filter that has been `run`.
 
     def _combiner(self, monoid: Monoid) -> Combiner:
@@ -253,7 +253,9 @@ class Sweep:
             for buffer, value in zip(buffers, values, strict=True):
                 self._code.places[buffer].store(index, value, self._streams_to(buffer, step))
 
-        if step.present is not None and team.spills and buffers:
+        if team.spills and self._is_whole:  # Every new buffer has room for a step past its end.
+            store()
+        elif step.present is not None and team.spills and buffers:
             with k.when(step.start + team.size <= self._stretch.stop):
                 store()
             with k.otherwise(), step.guard(k):
@@ -313,3 +315,17 @@ def each(team: Team, start: Val, stop: Val, visit: Callable[[Val], None]) -> Non
             visit(step.start + team.rank)
 
     steps(team, start, stop, visit_step)
+
+
+def copy(team: Team, source: Place, target: Place, count: Val) -> None:
+    """A CPU's vector may write a step's worth past the end."""
+    k = team.k
+
+    def move(step: Step) -> None:
+        index, value = step.start + team.rank, Cell(k.const(0, source.memory.prim))
+        with step.guard(k):
+            value.set(source.load(index))
+        with nullcontext() if team.spills else step.guard(k):
+            target.store(index, value.get())
+
+    steps(team, k.const(0), count, move)

@@ -12,12 +12,14 @@ from numpy.typing import NDArray
 from dpc.lang.prims import Prim, Scalar
 
 if TYPE_CHECKING:
+    from dpc.flatten.descent import Descent
     from dpc.flatten.segmented import Launch
     from dpc.runtime.compiled import Operations
 
 # Runs one operation on the values of `op.parameters`: Python scalars and buffers. That of a PerLane
-# gives whether it has done the work.
-Launcher = Callable[..., bool | None]
+# gives whether it has done the work. That of a Descent takes the procedure's arguments, and gives
+# its results or else whether it has tried.
+Launcher = Callable[..., Any]
 
 
 class Interrupted(Exception):
@@ -74,7 +76,14 @@ class Backend(ABC):
 
     def stored_launcher(self, operations: Operations, number: int) -> Launcher:
         """A back end that keeps its kernels in the cache can do without the operation itself."""
-        return self.launcher(operations[number])
+        from dpc.flatten.descent import Descent
+
+        op = operations[number]
+        return self.descender(op) if isinstance(op, Descent) else self.launcher(op)
+
+    def descender(self, op: Descent) -> Launcher:
+        """A GPU leaves recursion to the host."""
+        return lambda *args: False
 
     @abstractmethod
     def synchronize(self) -> None:

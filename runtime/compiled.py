@@ -10,6 +10,7 @@ from dpc.lang.prims import Prim, Scalar
 from dpc.runtime.cache import digest
 
 if TYPE_CHECKING:
+    from dpc.flatten.descent import Descent
     from dpc.flatten.segmented import Launch
 
 
@@ -20,12 +21,12 @@ class Operations:
     that launches them, whichever process made each.
     """
 
-    def __init__(self, ops: Sequence[Launch] | None, pickled: bytes = b"") -> None:
+    def __init__(self, ops: Sequence[Launch | Descent] | None, pickled: bytes = b"") -> None:
         self._ops, self._pickled = ops, pickled
         self.identity = digest(pickled) if pickled else None
 
     @staticmethod
-    def of(ops: Sequence[Launch]) -> Operations:
+    def of(ops: Sequence[Launch | Descent]) -> Operations:
         try:
             return Operations(ops, pickle.dumps(ops))
         except RecursionError:  # They are nested too deeply to be stored.
@@ -34,7 +35,7 @@ class Operations:
     def __reduce__(self) -> tuple[Any, ...]:
         return Operations, (None, self._pickled)
 
-    def __getitem__(self, number: int) -> Launch:
+    def __getitem__(self, number: int) -> Launch | Descent:
         if self._ops is None:
             self._ops = pickle.loads(self._pickled)
         return self._ops[number]

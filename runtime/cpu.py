@@ -32,6 +32,7 @@ from dpc.runtime.resources import thread_count
 from dpc.runtime.threads import ThreadPool
 
 if TYPE_CHECKING:
+    from dpc.flatten.descent import Descent
     from dpc.flatten.segmented import Launch
     from dpc.gpu.kernel import Kernel
 
@@ -94,8 +95,10 @@ class CpuBackend(Backend):
         self._copies += 1
         return copy
 
-    def launcher(self, op: Launch) -> Launcher:
+    def launcher(self, op: Launch | Descent) -> Launcher:
         return partial(self._plan(op).launch, self)
+
+    descender = launcher
 
     def stored_launcher(self, operations: Operations, number: int) -> Launcher:
         if not operations.identity:
@@ -113,7 +116,7 @@ class CpuBackend(Backend):
         routine = cache(lambda place: Routine(partial(build, place), ("kernel", *key, place)))
         return partial(put_together(outline, routine).launch, self)
 
-    def _plan(self, op: Launch) -> Plan:
+    def _plan(self, op: Launch | Descent) -> Plan:
         from dpc.cpu.schedule import plan_for
 
         return plan_for(op, self.target)

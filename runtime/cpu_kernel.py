@@ -38,7 +38,8 @@ class Binary(NamedTuple):
 
 
 def compiled(kernel: Kernel, target: Target) -> Binary:
-    from dpc.cpu.vectorise import ENTRY, vectorise
+    from dpc.cpu.entry import ENTRY
+    from dpc.cpu.vectorise import vectorise
     from dpc.gpu.kernel import Memory, Poll, measured, walk
 
     code = object_file(vectorise(kernel, target), target)

@@ -5,6 +5,7 @@ and copies to the device are queued, and the failure record is read only when th
 """
 
 import atexit
+import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -51,12 +52,15 @@ class CudaBackend(Backend):
         self._functions: dict[str, driver.Function] = {}
         # What may go wrong in each launch since the last wait. Launch n is at n - 1.
         self._unchecked: list[tuple[Failure, ...]] = []
+        self._process = os.getpid()
         with self.active():
             self._record = self.zeros(Prim.I64, FAILURE_WORDS)
             self._seen = driver.pagelocked_empty(FAILURE_WORDS, np.int64)
 
     @contextmanager
     def active(self) -> Iterator[None]:
+        if os.getpid() != self._process:
+            raise RunError("CUDA does not survive a fork: start the process with spawn")
         with self._lock:
             if not self._depth:
                 self._context.push()

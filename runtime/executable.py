@@ -69,7 +69,7 @@ class Executable:
 def _linked(code: HostCode, backend: Backend) -> Callable[[Values], Values]:
     objects = list(code.objects)
 
-    def first_launch(place: int, number: int, *args: Any) -> bool | None:
+    def first_launch(place: int, number: int, *args: Any) -> Any:
         with compiling:
             objects[place] = launcher = backend.stored_launcher(code.operations, number)
         return launcher(*args)

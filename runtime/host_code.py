@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from dpc.flatten import segmented as seg
+from dpc.flatten.descent import Descent, descent
 from dpc.flatten.liveness import with_liveness
 from dpc.lang import core
 from dpc.lang.core import Atom, Stmt, Var
@@ -24,6 +25,9 @@ Arm = TypeVar("Arm")
 
 # Python allows 100 levels, which a long chain of `else if` would pass.
 _DEEPEST_INDENT = 40
+# A Descent that gives up wastes its work, so it is tried only so often on the way down. That is
+# enough for halving to bring 2^31 elements within its limit.
+_MOST_SETBACKS = 20
 _WRAPPING = {Op.ADD: "{} + {}", Op.SUB: "{} - {}", Op.MUL: "{} * {}", Op.NEG: "-{}"} | {
     Op.DIV: "{} // ({} or 1)",
     Op.MOD: "{} % ({} or 1)",
@@ -37,8 +41,8 @@ _INTEGRAL = {Op.MIN: "min({}, {})", Op.MAX: "max({}, {})", Op.AND: "{} & {}", Op
 
 def host_code(program: seg.HostProgram) -> HostCode:
     writer = _Writer({name: f"procedure{n}" for n, name in enumerate(program.procedures)})
-    for name, procedure in program.procedures.items():
-        writer.procedure(writer.procedures[name], procedure)
+    for name, procedure in seg.invoked(program).items():
+        writer.procedure(writer.procedures[name], procedure, descent(program, name))
     writer.procedure("main", program.main)
     is_deep = bool(program.procedures) or any(isinstance(op, seg.PerLane) for op in writer.ops)
     source = "\n".join(writer.lines) + "\n"
@@ -50,13 +54,18 @@ class _Writer:
         self.procedures = procedures
         self.lines: list[str] = []
         self.objects: list[object] = []
-        self.ops: list[seg.Launch] = []
+        self.ops: list[seg.Launch | Descent] = []
         self._names: dict[Var, str] = {}
         self._depth = 0
         self._path = ""  # In a deep nest, a flag for whether the current arm is taken.
 
-    def procedure(self, name: str, procedure: seg.Procedure) -> None:
-        with self._suite("def", f"{name}(values)"):
+    def procedure(self, name: str, procedure: seg.Procedure, native: Descent | None = None) -> None:
+        with self._suite("def", f"{name}(values, setbacks=0)"):
+            if native:
+                with self._suite("if", f"setbacks < {_MOST_SETBACKS}"):
+                    self._line(f"outcome = {self._launcher(native)}(*values)")
+                    self._line("if type(outcome) is list: return outcome")
+                    self._line("setbacks += outcome")
             self._line(f"{self._list(procedure.params)} = values")
             self._line("values.clear()")
             self._block(procedure.body, procedure.params, set())
@@ -93,9 +102,12 @@ class _Writer:
         self.objects.append(thing)
         return f"OBJECTS[{len(self.objects) - 1}]"
 
-    def _call(self, op: seg.Launch) -> str:
+    def _launcher(self, op: seg.Launch | Descent) -> str:
         self.ops.append(op)
-        return f"{self._object(Operation(len(self.ops) - 1))}({self._atoms(op.parameters)})"
+        return self._object(Operation(len(self.ops) - 1))
+
+    def _call(self, op: seg.Launch) -> str:
+        return f"{self._launcher(op)}({self._atoms(op.parameters)})"
 
     def _atom(self, atom: Atom) -> str:
         if isinstance(atom, Const):
@@ -157,7 +169,7 @@ class _Writer:
                 self._drop(inside, live)
             case seg.Invoke(targets, procedure, args):
                 self._hand_over(args, live)
-                self._line(f"values = {self.procedures[procedure]}(values)")
+                self._line(f"values = {self.procedures[procedure]}(values, setbacks)")
                 self._take_over(targets)
 
     def _allocate(self, target: Var, count: str) -> None:

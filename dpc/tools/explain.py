@@ -62,7 +62,7 @@ class _Notes:
         provenance = Provenance(program, launches)
         for stmt in statements(program):
             self._statement(stmt, provenance)
-        for procedure in host.procedures.values():
+        for procedure in seg.invoked(host).values():
             self._block(procedure.body, set(), _Setting("at each level of the recursion"))
         self._block(host.main.body, set(), _Setting(arguments=frozenset(host.main.params)))
 

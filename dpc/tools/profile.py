@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from dpc import api
 from dpc.flatten import segmented as seg
+from dpc.flatten.descent import Descent
 from dpc.flatten.flatten import Sharing
 from dpc.lang import core, traverse
 from dpc.lang.errors import Span
@@ -118,7 +119,7 @@ class _Meter(Backend):
         launch, traffic = self._real.launcher(op), _traffic(op)
         label = f"kernel {self.numbers[id(op)]}, {wording.kind(op)}"
 
-        def measured(*args: Any) -> bool | None:
+        def measured(*args: Any) -> Any:
             self._charge_copies(op.span, "copy before an update")
             with self._timed() as cost:
                 done = launch(*args)
@@ -126,6 +127,20 @@ class _Meter(Backend):
                 cost.read, cost.written = traffic(dict(zip(op.parameters, args, strict=True)))
             self._record(op.span, label + ", not used" * (done is False), cost)
             return done
+
+        return measured
+
+    def descender(self, op: Descent) -> Launcher:
+        launch = self._real.descender(op)
+
+        def measured(*args: Any) -> Any:
+            with self._timed() as cost:
+                outcome = launch(*args)
+            if outcome is not False:
+                self._record(
+                    op.span, "recursion in a kernel" + ", not used" * (outcome is True), cost
+                )
+            return outcome
 
         return measured
 

@@ -1,0 +1,115 @@
+"""Decides whether threads take the lanes of a call through its recursion, and launches that.
+
+A lane's *weight* is the length of its arguments, which is all that shows before the launch.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dpc.cpu.launches import ceiling
+from dpc.cpu.plan import Array, Machine, Plan, Routine
+from dpc.lang.errors import RunError
+from dpc.lang.failure import GaveUp
+from dpc.lang.prims import Prim
+
+ANSWER_STRIDE = 64  # So that no two threads answer in one cache line.
+_RUNS_PER_THREAD = 64
+_LANES_PER_THREAD = 4  # No lane may weigh more than one of so many equal ones.
+# An arena's size over the heaviest lane's, for the types of its data and for others. A quicksort
+# with bad pivots holds about 8 times its input.
+_DATA_ROOM, _OTHER_ROOM = 12, 2
+_LEAST_ROOM, _MOST_ROOM = 1 << 13, 1 << 27
+
+
+@dataclass(frozen=True)
+class DescentPlan(Plan):
+    """Gives the results of the call, or else whether it has tried and given up."""
+
+    is_lifted: bool
+    bounds: tuple[int, ...]  # Where the start of each array is among a lane's arguments.
+    data: tuple[Prim, ...]
+    arenas: tuple[Prim, ...]
+    answers: tuple[tuple[bool, Prim], ...]  # Whether each is an array.
+    results: tuple[int, ...]  # Their places among the answers.
+    blank: tuple[bool, ...]  # Whether each argument of an entry is a buffer.
+    tile: int
+    routine: Routine
+    gatherings: dict[Prim, Plan]
+
+    @property
+    def routines(self) -> list[Routine]:
+        return [self.routine, *(r for plan in self.gatherings.values() for r in plan.routines)]
+
+    def launch(self, machine: Machine, *args: Any) -> bool | list[Any]:
+        if not (lanes := args[0] if self.is_lifted else 1):
+            return False
+        weights = self._weights(machine, lanes, args)
+        share = int(weights.sum()) // (_LANES_PER_THREAD * machine.threads)
+        if weights.max() > max(self.tile // 8, share):
+            return False
+        return self._attempt(machine, args, weights)
+
+    def _attempt(
+        self, machine: Machine, args: Sequence[Any], weights: NDArray[np.int64]
+    ) -> bool | list[Any]:
+        lanes, heaviest, total = len(weights), int(weights.max()), int(weights.sum())
+        run = ceiling(lanes, _RUNS_PER_THREAD * machine.threads)
+        order = np.argsort(-np.add.reduceat(weights, np.arange(0, lanes, run)), kind="stable")
+        threads = min(machine.threads, len(order))
+        room = {prim: _DATA_ROOM if prim in self.data else _OTHER_ROOM for prim in self.arenas}
+        stacked = 2 * heaviest + min(total, 2 * total // threads)
+        wanted: list[tuple[Prim, int | None]] = [(p, room[p] * heaviest) for p in self.arenas]
+        wanted += [(prim, stacked if is_array else None) for is_array, prim in self.answers]
+        try:
+            regions = [_region(machine, prim, size, threads) for prim, size in wanted]
+        except RunError:  # The flat version may need less.
+            return True
+        kinds = [self.answers[place] for place in self.results]
+        outputs = [machine.allocate(Prim.I64 if array else prim, lanes) for array, prim in kinds]
+        tickets, arrays = machine.zeros(Prim.I64, 1), sum(array for array, _ in self.answers)
+        shared = max(self.tile, 4 * heaviest), run, len(order), machine.upload(order), tickets
+        own: list[Any] = [0] * (1 + len(self.arenas) + arrays)
+        own += [part for is_buffer in self.blank for part in [tickets] * is_buffer + [0]]
+        try:
+            flat = [part for region in regions for part in region]
+            self.routine.launch(machine, threads, *args, *shared, *outputs, *flat, *own)
+        except GaveUp:
+            return True
+        return self._packed(machine, outputs, [stack for stack, _ in regions[len(self.arenas) :]])
+
+    def _weights(self, machine: Machine, lanes: int, args: Sequence[Any]) -> NDArray[np.int64]:
+        weights = np.zeros(lanes, np.int64)
+        if not self.is_lifted:  # One lane is tried whatever it weighs, since it may use little.
+            return weights + min(self.tile // 8, sum(args[at + 1] - args[at] for at in self.bounds))
+        for at in self.bounds:
+            starts, stops = (machine.download(arg)[:lanes] for arg in args[at + 1 : at + 3])
+            weights += stops - starts
+        return weights
+
+    def _packed(self, machine: Machine, outputs: list[Array], stacks: list[Array]) -> list[Any]:
+        """An array's output has where each lane's starts, and the one before has the lengths."""
+        results: list[Any] = []
+        for number, (place, output) in enumerate(zip(self.results, outputs, strict=True)):
+            is_array, prim = self.answers[place]
+            if not is_array:
+                results.append(output if self.is_lifted else machine.download(output).item(0))
+                continue
+            offsets = machine.zeros(Prim.I64, output.count + 1)
+            edges, shifts = machine.download(offsets), machine.download(output)
+            np.cumsum(machine.download(outputs[number - 1]), out=edges[1:])
+            shifts -= edges[:-1]
+            data = machine.allocate(prim, total := int(edges[-1]))
+            rows = total, output.count, offsets
+            self.gatherings[prim].launch(machine, *rows, output, stacks[place], data)
+            results[-1:] = [offsets, total, data] if self.is_lifted else [total, data]
+        return results
+
+
+def _region(machine: Machine, prim: Prim, size: int | None, threads: int) -> tuple[Array, int]:
+    """Memory with a part for each thread, and the size of that. With none, it is for a scalar."""
+    each = ANSWER_STRIDE if size is None else min(size + _LEAST_ROOM, _MOST_ROOM) & -ANSWER_STRIDE
+    return machine.allocate(prim, each * threads), each
