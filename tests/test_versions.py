@@ -127,3 +127,13 @@ def test_attributes_choose_the_versions(body, teams):
     lanes = [op for op in operations(pipeline.segmented(program)) if isinstance(op, PerLane)]
     assert [[team.name for team in op.teams] for op in lanes] == teams
     assert dpc.compile(source, "sim").main([[1, 2], [], [4]]).tolist() == [3, 0, 4]
+
+
+def test_a_state_of_one_size_lets_rows_of_any_length_loop_in_one_kernel():
+    source = """
+    def main (rows: [][?]i64) (weights: []i64) =
+      let step sums x = map2 (\\w s -> s + w * x) weights sums
+      in map (foldl step (map (const 0) weights)) rows
+    """
+    result, count = launches(source, [[1, 2, 3], [], [4]], [1, 10])
+    assert (result.tolist(), count) == ([[6, 60], [0, 0], [4, 40]], 1)
