@@ -21,9 +21,9 @@ from dpc.runtime.backend import Buffer, Interrupted
 from dpc.runtime.cache import memoised
 from dpc.runtime.casting import Misfit
 from dpc.runtime.compiled import HostCode
+from dpc.runtime.compiler_stack import run_step
 from dpc.runtime.device import Storage
 from dpc.runtime.executable import Executable
-from dpc.runtime.forking import compiling
 from dpc.runtime.layout import UNIT, Layout
 from dpc.runtime.results import Publisher, from_leaves
 from dpc.runtime.select import BACKENDS, default_backend, get_backend
@@ -201,19 +201,20 @@ class Entry:
 
     @property
     def _code(self) -> Code:
-        if self._compiled is None:
-            with compiling:  # Of several threads, only the first compiles.
-                self._compiled = self._compiled or self._compile()
-        return self._compiled
+        return self._compiled or run_step(self._compile)
 
     def _compile(self) -> Code:
+        if self._compiled:  # Another thread came first.
+            return self._compiled
         if self.device:
-            executable = Executable(self.signature, self.device, self._host_code)
+            self._compiled = executable = Executable(self.signature, self.device, self._host_code)
             self._shortcut = shortcut(self.params, self.result, executable, self.device)
-            return executable
-        from dpc.pipeline import compile_entry
+        else:
+            from dpc.pipeline import compile_entry
 
-        return compile_entry(self._program.elaborate(self.signature.name), self.backend)
+            program = self._program.elaborate(self.signature.name)
+            self._compiled = compile_entry(program, self.backend)
+        return self._compiled
 
     def _host_code(self, sharing: Sharing) -> HostCode:
         program, name = self._program, self.signature.name
@@ -237,8 +238,7 @@ def _bundle(program: CheckedProgram) -> _Bundle:
 
 def _unpickle(bundle: _Bundle, backend: str, entry: str = "") -> Module | Entry:
     """Equal pickles give one module, so that a worker compiles once however many tasks it gets."""
-    with compiling:
-        module = _shared_module(bundle, backend)
+    module = run_step(lambda: _shared_module(bundle, backend))
     return getattr(module, entry) if entry else module
 
 

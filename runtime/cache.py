@@ -18,7 +18,7 @@ from typing import TypeVar
 import llvmlite
 import numpy as np
 
-from dpc.runtime.forking import compiling
+from dpc.runtime.compiler_stack import run_step
 
 Value = TypeVar("Value")
 
@@ -68,8 +68,7 @@ def memoised(
 
     With no key, nothing is stored. With DPC_CHECK=1 nothing is loaded, so that the checkers run.
     """
-    with compiling:
-        return compute() if key is None else _stored(key, compute, is_current)
+    return run_step(compute if key is None else lambda: _stored(key, compute, is_current))
 
 
 def _stored(

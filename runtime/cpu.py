@@ -25,9 +25,10 @@ from dpc.lang.prims import Prim, Scalar
 from dpc.runtime.backend import Backend, Buffer, Launcher
 from dpc.runtime.cache import memoised
 from dpc.runtime.compiled import Operations
+from dpc.runtime.compiler_stack import run_step
 from dpc.runtime.cpu_kernel import compiled, loaded
 from dpc.runtime.cpu_pool import Pool, address_of
-from dpc.runtime.forking import compiling, hold_over_fork
+from dpc.runtime.forking import hold_over_fork
 from dpc.runtime.resources import thread_count
 from dpc.runtime.threads import ThreadPool
 
@@ -122,10 +123,12 @@ class CpuBackend(Backend):
         return plan_for(op, self.target)
 
     def load(self, routine: Routine) -> Callable[..., None]:
-        binary = memoised(routine.key, lambda: compiled(routine.build(), self.target))
-        with compiling:
+        def step() -> Callable[..., None]:
+            binary = memoised(routine.key, lambda: compiled(routine.build(), self.target))
             self._pool = self._pool or ThreadPool(self.threads)
             return loaded(binary, self.target, self.download(self.failure), self._pool)
+
+        return run_step(step)
 
     def synchronize(self) -> None:
         """A launch returns when it is done, and raises its own failure."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from numpy.typing import NDArray
@@ -26,6 +27,8 @@ def launch(machine, blocks, {params}):
     if run(pack({kernel}, blocks, {polls} or blocks > 1, {record}, {words})):
         fail()
 """
+# The functions of a program often differ in only some of their kernels.
+_object_file = lru_cache(maxsize=32)(object_file)
 
 
 class Binary(NamedTuple):
@@ -42,7 +45,7 @@ def compiled(kernel: Kernel, target: Target) -> Binary:
     from dpc.cpu.vectorise import vectorise
     from dpc.gpu.kernel import Memory, Poll, measured, walk
 
-    code = object_file(vectorise(kernel, target), target)
+    code = _object_file(vectorise(kernel, target), target)
     params = tuple(None if isinstance(param, Memory) else param.prim for param in kernel.params)
     polls = any(isinstance(stmt, Poll) for stmt in walk(kernel.body))
     return Binary(code, ENTRY, params, measured(kernel), kernel.failures, polls)

@@ -17,7 +17,7 @@ from dpc.lang.recursion import recursion_limit
 from dpc.lang.signature import Axis, Signature, leaves
 from dpc.runtime.backend import Backend, Buffer
 from dpc.runtime.compiled import HostCode, Operation, Table
-from dpc.runtime.forking import compiling
+from dpc.runtime.compiler_stack import run_step
 from dpc.runtime.sharing import specialised
 
 if TYPE_CHECKING:
@@ -52,7 +52,8 @@ class Executable:
             return self._main(values)
         except BaseException as error:
             if isinstance(error, RunError | RecursionError | KeyboardInterrupt):
-                error.__traceback__ = None  # Its frames hold buffers, and a notebook would keep it.
+                # Their frames hold buffers, and a notebook keeps the last error.
+                error.__traceback__ = error.__context__ = None
             # A kernel may have failed first. Either way, the next call must not see its failure.
             self._backend.synchronize()
             if isinstance(error, RecursionError):
@@ -70,8 +71,8 @@ def _linked(code: HostCode, backend: Backend) -> Callable[[Values], Values]:
     objects = list(code.objects)
 
     def first_launch(place: int, number: int, *args: Any) -> Any:
-        with compiling:
-            objects[place] = launcher = backend.stored_launcher(code.operations, number)
+        launcher = run_step(lambda: backend.stored_launcher(code.operations, number))
+        objects[place] = launcher
         return launcher(*args)
 
     for place, thing in enumerate(objects):

@@ -15,7 +15,7 @@ from dpc.flatten.descent import Descent, descent
 from dpc.flatten.liveness import with_liveness
 from dpc.lang import core
 from dpc.lang.core import Atom, Stmt, Var
-from dpc.lang.errors import InvalidIR
+from dpc.lang.errors import CompileError, InvalidIR
 from dpc.lang.failure import Failure
 from dpc.lang.prims import Const, Op, Prim
 from dpc.lang.traverse import variables
@@ -28,6 +28,7 @@ _DEEPEST_INDENT = 40
 # A Descent that gives up wastes its work, so it is tried only so often on the way down. That is
 # enough for halving to bring 2^31 elements within its limit.
 _MOST_SETBACKS = 20
+_DEEPEST_LOOP = 20  # Python's own limit.
 _WRAPPING = {Op.ADD: "{} + {}", Op.SUB: "{} - {}", Op.MUL: "{} * {}", Op.NEG: "-{}"} | {
     Op.DIV: "{} // ({} or 1)",
     Op.MOD: "{} % ({} or 1)",
@@ -56,7 +57,7 @@ class _Writer:
         self.objects: list[object] = []
         self.ops: list[seg.Launch | Descent] = []
         self._names: dict[Var, str] = {}
-        self._depth = 0
+        self._depth, self._loops = 0, 0
         self._path = ""  # In a deep nest, a flag for whether the current arm is taken.
 
     def procedure(self, name: str, procedure: seg.Procedure, native: Descent | None = None) -> None:
@@ -83,6 +84,15 @@ class _Writer:
         self._depth += 1
         yield
         self._depth, self._path = self._depth - 1, path
+
+    @contextmanager
+    def _loop(self) -> Iterator[None]:
+        if self._loops == _DEEPEST_LOOP:
+            raise CompileError(f"over {_DEEPEST_LOOP} loops over arrays are nested in each other")
+        self._loops += 1
+        with self._suite("while", "values[0]"):
+            yield
+        self._loops -= 1
 
     def _arms(self, condition: Atom, *arms: Arm) -> Iterator[Arm]:
         """Writes what is done with each of two arms under its own condition."""
@@ -162,7 +172,7 @@ class _Writer:
             case seg.Repeat(targets, initial, params, step):
                 inside = seg.free_in_block(step, params)
                 self._hand_over(initial, live | set(inside))
-                with self._suite("while", "values[0]"):
+                with self._loop():
                     self._take_over(params)
                     self._block(step, params, set(inside))
                 self._take_over(targets)

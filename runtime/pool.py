@@ -43,7 +43,8 @@ class IdleBlocks(Generic[Block]):
     def take(self, size: int) -> Block | None:
         if not self._has_thread:
             self._has_thread = True
-            _thread.start_new_thread(self._free_stale_blocks, ())
+            with suppress(RuntimeError):  # Python starts none while it exits.
+                _thread.start_new_thread(self._free_stale_blocks, ())
         try:
             return self._shelves[size].pop()[1]
         except IndexError:

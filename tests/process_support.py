@@ -46,5 +46,5 @@ def printed_by(script, *args, launcher=(), **settings):
         timeout=PATIENCE,
         env=environment(**settings),
     )
-    assert (done.returncode, done.stderr) == (0, "")
+    assert (done.returncode, done.stderr) == (0, ""), f"status {done.returncode}\n{done.stderr}"
     return done.stdout.splitlines()

@@ -77,11 +77,17 @@ def test_small_stacks_are_enough_and_idle_workers_sleep():
     script = """
     source = "def main (rows: [][?]f32) = map (\\\\r -> f32.sum (map f32.exp r)) rows"
     rows = dpc.Ragged(np.arange(0, 900_001, 3), np.zeros(900_000, np.float32))
-    main = dpc.compile(source, "cpu").main
-    threading.stack_size(128 << 10)
-    (thread := threading.Thread(target=lambda: print(main(rows).sum()))).start()
+    arms = "".join(f"if t[x] == {i} then t[{i % 2}] + x else " for i in range(30))
+    nested = f"def main (t: []i64) = i64.sum (map (\\\\x -> {arms} 0) t)"
+
+    def run():
+        main = dpc.compile(source, "cpu").main
+        print(main(rows).sum(), dpc.compile(nested, "cpu").main([0, 1]))
+
+    threading.stack_size(max(48 << 10, os.sysconf("SC_THREAD_STACK_MIN")))
+    (thread := threading.Thread(target=run)).start()
     thread.join()
-    print(main(rows).sum())
+    run()
 
     def workers():
         tasks = [task for task in os.listdir("/proc/self/task") if int(task) != os.getpid()]
@@ -93,7 +99,7 @@ def test_small_stacks_are_enough_and_idle_workers_sleep():
     print(workers())
     """
     small = "sh", "-c", 'ulimit -s 256 && exec "$@"', "sh"
-    assert printed_by(script, launcher=small, DPC_THREADS="4") == ["900000.0", "900000.0", "{'S'}"]
+    assert printed_by(script, launcher=small, DPC_THREADS="4") == ["900000.0 2"] * 2 + ["{'S'}"]
 
 
 @on_linux

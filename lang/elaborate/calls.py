@@ -45,8 +45,9 @@ class Calls(Patterns):
         super().__init__(b)
         self._specialisations: dict[str, Specialisation] = {}
         self._latest: dict[Hashable, Specialisation] = {}
-        self._unfinished: list[typed.Definition] = []
-        self._huge: set[Hashable] = set()  # Definitions, each with its function arguments.
+        self._unfinished: list[typed.Definition | None] = []
+        # Functions, each with its function arguments, and the layout that inlining it gave.
+        self._huge: dict[Hashable, Layout] = {}
 
     def apply(self, function: Value, args: Sequence[Value]) -> Value:
         while args:
@@ -83,23 +84,40 @@ class Calls(Patterns):
     def _saturated(self, closure: Closure, args: list[Value]) -> Value:
         b, definition = self.b, closure.definition
         b.spend()
-        use = (definition, *functions_in(layout_of(tuple_of(*args))))
-        if definition and (definition.recursive or use in self._huge):
-            return self._call(definition, closure, args)
+        function = definition or (closure.code, closure.frame)
+        use = (function, *functions_in(layout_of(tuple_of(*args))))
+        if (definition and definition.recursive) or use in self._huge:
+            return self._call(use, closure, args)
         work, operations, emitted = b.work, b.array_operations, b.emitted
         frame = self.enter(closure, args)
         result = self.eval(closure.code.body, frame)
         if b.work - work <= INLINE_LIMIT and b.array_operations - operations <= INLINE_ARRAY_LIMIT:
             return result
-        if not (definition and closure.code.span and _can_be_called(definition, frame, result)):
+        if not _can_be_called(closure, frame, result):
             return result
-        self._huge.add(use)
+        self._huge[use] = layout_of(result)
         if b.depth <= INLINE_DEPTH:
             return result
         b.retract(emitted)
-        return self._call(definition, closure, args)
+        return self._call(use, closure, args)
 
-    def _call(self, definition: typed.Definition, closure: Closure, args: list[Value]) -> Value:
+    def _call(self, use: Hashable, closure: Closure, args: list[Value]) -> Value:
+        if closure.definition:
+            return self._call_definition(closure.definition, closure, args)
+        b, passed = self.b, tuple_of(*args)
+        self.enter(closure, args)  # It is the caller that checks the sizes of the arguments.
+        params = without_sizes(layout_of(passed))
+        key = use, b.unsafe, leaf_types(params)
+        known = self._known(key) or self._specialise(key, closure, params, [], self._huge[use])
+        return b.value(core.Call(known.name, (*leaves_of(passed), *known.captured)), known.result)
+
+    def _known(self, key: Hashable) -> Specialisation | None:
+        known = self._latest.get(key)
+        return known if known and all(map(self.b.in_scope, known.captured)) else None
+
+    def _call_definition(
+        self, definition: typed.Definition, closure: Closure, args: list[Value]
+    ) -> Value:
         b = self.b
         frame = self.enter(closure, args)
         sizes = self._hinted_sizes(closure, frame)
@@ -122,11 +140,11 @@ class Calls(Patterns):
             *type_key,
             *sizes,
         )
-        known = self._latest.get(key)
-        if known is None or not all(map(b.in_scope, known.captured)):
+        if (known := self._known(key)) is None:
             inner = Frame()
             inner.bindings.update({param: Known(layout) for param, layout in types.items()})
-            known = self._specialise(key, replace(closure, frame=inner), params, list(sizes))
+            layout = self._result_layout(definition, len(args), inner)
+            known = self._specialise(key, replace(closure, frame=inner), params, [*sizes], layout)
         result = b.value(core.Call(known.name, (*leaves_of(passed), *known.captured)), known.result)
         if isinstance(body := closure.code.body, typed.Conform):
             with b.safety(unsafe=True):  # The function has checked the sizes of its result itself.
@@ -144,23 +162,32 @@ class Calls(Patterns):
                     continue
         return sizes
 
-    def _specialise(
-        self, key: Hashable, closure: Closure, params: Layout, sizes: list[terms.Symbol]
-    ) -> Specialisation:
-        """Elaborates a function until its result's layout and its captured variables settle."""
-        b, definition, arity = self.b, closure.definition, len(closure.code.params)
-        assert definition is not None
-        if self._unfinished.count(definition) >= MAX_SPECIALISATIONS:
-            problem = f"a recursive call of `{definition.name}` must pass on its function arguments"
-            raise CompileError(f"{problem} unchanged", b.span)
+    def _result_layout(self, definition: typed.Definition, arity: int, frame: Frame) -> Layout:
         result_type = definition.scheme.type
         for _ in range(arity):
             arrow = terms.resolve(result_type)
             assert isinstance(arrow, terms.Arrow)
             result_type = arrow.result
-        result = self.layout(result_type, closure.frame, with_sizes=False)
-        arrays.require_data(b, result, "the result of a recursive function")
-        own = Specialisation(f"{definition.name}.{len(self._specialisations)}", result)
+        result = self.layout(result_type, frame, with_sizes=False)
+        arrays.require_data(self.b, result, "the result of a recursive function")
+        return result
+
+    def _specialise(
+        self,
+        key: Hashable,
+        closure: Closure,
+        params: Layout,
+        sizes: list[terms.Symbol],
+        result: Layout,
+    ) -> Specialisation:
+        """Elaborates a function until its result's layout and its captured variables settle."""
+        b, definition, arity = self.b, closure.definition, len(closure.code.params)
+        name = definition.name if definition else "local"
+        recursive = definition and definition.recursive
+        if recursive and self._unfinished.count(definition) >= MAX_SPECIALISATIONS:
+            problem = f"a recursive call of `{name}` must pass on its function arguments unchanged"
+            raise CompileError(problem, b.span)
+        own = Specialisation(f"{name}.{len(self._specialisations)}", result)
         self._specialisations[own.name] = own
         earlier = {**self._latest, key: own}
         self._unfinished.append(definition)
@@ -177,14 +204,20 @@ class Calls(Patterns):
             is_settled = not free and leaf_types(result) == leaf_types(own.result)
             own.result = result
             own.captured += free
-            if is_settled or not definition.recursive:
+            if is_settled or not recursive:
                 code = core.Lambda((*block.params, *own.captured), body)
                 own.function = core.Function(code, leaf_types(result))
         self._unfinished.pop()
         return own
 
 
-def _can_be_called(definition: typed.Definition, frame: Frame, result: Value) -> bool:
+def _can_be_called(closure: Closure, frame: Frame, result: Value) -> bool:
     """Whether, by one inlining of it, a function gives only data and needs no size from a type."""
+    definition = closure.definition
+    if not (closure.is_named or (definition and closure.code.span)):
+        return False
+    if not definition:  # With no type at hand, the sizes of an array would be lost.
+        layout = layout_of(result)
+        return not functions_in(layout) and not any(type.rank for type in leaf_types(layout))
     unnamed = [param for param in definition.scheme.params if isinstance(param, terms.SizeVar)]
     return not functions_in(layout_of(result)) and all(size in frame.bindings for size in unnamed)

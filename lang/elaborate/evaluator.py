@@ -50,6 +50,12 @@ class Evaluator(Calls):
     def _optional(self, exp: typed.Exp | None, frame: Frame) -> Atom | None:
         return self._atom(exp, frame) if exp else None
 
+    def _named(self, exp: typed.Exp, frame: Frame) -> Value:
+        value = self.eval(exp, frame)
+        if exp.span and isinstance(value, Closure) and not value.is_named:
+            return replace(value, is_named=True)
+        return value
+
     def _delayed(self, exp: typed.Exp, frame: Frame) -> Callable[[], Value]:
         return lambda: self.eval(exp, Frame(frame))
 
@@ -69,7 +75,7 @@ class Evaluator(Calls):
                 return Closure(exp, frame)
             case typed.Let(_, bindings, body):
                 for binding in bindings:
-                    value = self.eval(binding.value, frame)
+                    value = self._named(binding.value, frame)
                     self.bind_all(binding.sizes, [binding.pattern], [value], frame)
                 return self.eval(body, frame)
             case typed.Conform(_, inner, written):
@@ -133,7 +139,7 @@ class Evaluator(Calls):
             return self.eval(target.code.body, inner)
         if target not in self._constants:
             with self.b.in_prologue():
-                self._constants[target] = self.eval(target.code.body, inner)
+                self._constants[target] = self._named(target.code.body, inner)
         return self._constants[target]
 
     def _array(self, exp: typed.Array, frame: Frame) -> Array:

@@ -47,6 +47,7 @@ class Closure(Function):
     frame: Frame
     definition: typed.Definition | None = None
     args: tuple[Value, ...] = ()
+    is_named: bool = False  # By the program, with a `let` or a `def` that has no parameters.
 
 
 @node

@@ -195,7 +195,10 @@ def sequence(b: Builder, first: Atom, second: Atom | None, operator: str, end: A
 
     def valid() -> Atom:
         advances = directed(first, second, Op.LT) if second else TRUE
-        return b.all(advances, directed(first, end, Op.LE), b.apply(Op.LE, ZERO, count))
+        # A distance or a step that wraps round can still give a count that looks right.
+        numbers = [count, *[distance] * bool(second or operator == "..."), *[step] * bool(second)]
+        fits = [b.apply(Op.LE, ZERO, number) for number in numbers]
+        return b.all(advances, directed(first, end, Op.LE), *fits)
 
     shown: Message = (first, "..", second, operator, end) if second else (first, operator, end)
     (size,) = b.check([count], valid, ("the range ", *shown, " is not valid"))
