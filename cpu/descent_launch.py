@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dpc.cpu.launches import ceiling
 from dpc.cpu.plan import Array, Machine, Plan, Routine
+from dpc.gpu.size import ceiling
 from dpc.lang.errors import RunError
 from dpc.lang.failure import GaveUp
 from dpc.lang.prims import Prim

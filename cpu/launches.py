@@ -6,7 +6,7 @@ from typing import Any
 
 from dpc.cpu.plan import Machine, Plan, Routine
 from dpc.gpu.lane_sizing import Sizing
-from dpc.gpu.size import Size
+from dpc.gpu.size import Size, ceiling
 from dpc.lang.failure import GaveUp
 from dpc.lang.prims import Prim
 
@@ -15,10 +15,6 @@ from dpc.lang.prims import Prim
 STREAMED_BYTES = 1 << 24
 _CACHE_LINE = 64
 _TILES_PER_THREAD = 8  # Enough to even out the threads.
-
-
-def ceiling(dividend: int, divisor: int) -> int:
-    return -(-dividend // divisor)
 
 
 @dataclass(frozen=True)

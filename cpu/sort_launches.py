@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dpc.cpu.launches import Tiling, ceiling
+from dpc.cpu.launches import Tiling
 from dpc.cpu.plan import Array, Machine, Plan, Routine
+from dpc.gpu.size import ceiling
 from dpc.lang.prims import Prim
 
 Table = NDArray[Any]

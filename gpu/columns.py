@@ -13,10 +13,10 @@ from dpc.gpu.builder import Builder, Cells
 from dpc.gpu.kernel import Coordinate, Kernel
 from dpc.gpu.operation import Operation
 from dpc.gpu.parts import Parts
-from dpc.gpu.plan import LANES, Argument, Device, Routine, ceiling
+from dpc.gpu.plan import LANES, Argument, Device, Routine
 from dpc.gpu.row_use import RowUse, row_use
 from dpc.gpu.shape import SHARED_BYTES, Shape, widest_shape
-from dpc.gpu.size import Size
+from dpc.gpu.size import Size, ceiling
 from dpc.gpu.strides import large_sizes, strides
 from dpc.gpu.tiles import Slot
 from dpc.gpu.warp import combiner

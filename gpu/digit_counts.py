@@ -5,7 +5,8 @@ Blocks meet only in atomic sums that a later launch reads, so they need no fence
 
 from dpc.gpu.builder import Builder, Val
 from dpc.gpu.kernel import Coordinate, Memory
-from dpc.gpu.plan import Device, ceiling
+from dpc.gpu.plan import Device
+from dpc.gpu.size import ceiling
 from dpc.gpu.tiling import BLOCKS_PER_MULTIPROCESSOR
 from dpc.lang.prims import Op, Prim
 

@@ -40,15 +40,6 @@ def fitted(shape: Shape, element_bytes: int) -> Shape:
     return shape
 
 
-def draw_tile(k: Builder, counter: Memory, index: Val) -> Val:
-    """The number of blocks that have started before this one."""
-    ticket = k.shared("ticket", Prim.I64, 1)
-    with k.when(k.locate(Coordinate.THREAD).equals(0)):
-        k.store(ticket, 0, k.atomic(Op.ADD, counter, index, 1))
-    k.barrier()
-    return k.load(ticket, 0)
-
-
 def digit_starts(k: Builder, total: Val) -> Val:
     """Given the total of each thread's digit, that of the lower digits. All must take part."""
     return block_scan(k, primitive(k, Op.ADD, Prim.I64), [total])[0]

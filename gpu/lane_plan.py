@@ -7,7 +7,8 @@ from dpc.flatten import segmented as seg
 from dpc.gpu.builder import Builder
 from dpc.gpu.kernel import Coordinate, Kernel
 from dpc.gpu.lane_program import LaneProgram, sizing_of
-from dpc.gpu.plan import LANES, Argument, Device, Routine, ceiling
+from dpc.gpu.plan import LANES, Argument, Device, Routine
+from dpc.gpu.size import ceiling
 from dpc.gpu.team import BlockTeam, Team
 from dpc.lang.failure import GaveUp
 from dpc.lang.prims import Prim

@@ -17,7 +17,7 @@ from functools import reduce
 
 from dpc.gpu.block import Head, Values, highest_lane
 from dpc.gpu.builder import Builder, Cell, Cells, Val
-from dpc.gpu.kernel import Coordinate, Pause
+from dpc.gpu.kernel import Coordinate, Memory, Pause
 from dpc.gpu.plan import Array, Device
 from dpc.gpu.warp import Combiner, warp_reduce
 from dpc.gpu.words import from_words, to_words, word_count
@@ -43,11 +43,7 @@ class LookBack:
         self._monoid = monoid
         self._prims = [value.prim for value in monoid.neutral]
         self._board = k.memory_param("board", Prim.U64, writable=True)
-        ticket = k.shared("ticket", Prim.I64, 1)
-        with k.when(k.locate(Coordinate.THREAD).equals(0)):
-            k.store(ticket, 0, k.atomic(Op.ADD, self._board, k.const(0), 1).cast(Prim.I64))
-        k.barrier()
-        self.tile = k.load(ticket, 0)
+        self.tile = draw_tile(k, self._board, k.const(0))
 
     def __call__(self, total: Values, head: Head) -> Values:
         k, monoid = self._k, self._monoid
@@ -96,3 +92,12 @@ class LookBack:
         first = self._first_word(self.tile)
         for at, piece in enumerate(piece for value in total for piece in to_words(value)):
             self._k.poke(self._board, first + at, state << 32 | piece.cast(Prim.U64))
+
+
+def draw_tile(k: Builder, counter: Memory, index: Val) -> Val:
+    """The number of blocks that have started before this one."""
+    ticket = k.shared("ticket", Prim.I64, 1)
+    with k.when(k.locate(Coordinate.THREAD).equals(0)):
+        k.store(ticket, 0, k.atomic(Op.ADD, counter, index, 1).cast(Prim.I64))
+    k.barrier()
+    return k.load(ticket, 0)

@@ -14,8 +14,9 @@ from functools import cache, partial
 from dpc.gpu.builder import Builder, Cell, Cells, Val
 from dpc.gpu.kernel import Coordinate, Kernel
 from dpc.gpu.operation import Operation
-from dpc.gpu.plan import LANES, Argument, Array, Device, Routine, ceiling
+from dpc.gpu.plan import LANES, Argument, Array, Device, Routine
 from dpc.gpu.shape import Shape
+from dpc.gpu.size import ceiling
 from dpc.lang.prims import Prim
 
 # An element weighs as much as this many rows. Threads loop over a tile's rows but have a fixed

@@ -12,18 +12,19 @@ from functools import cache, partial
 from dpc.flatten.segmented import SegOp, SegPartition
 from dpc.gpu.builder import Builder, Cell, Val
 from dpc.gpu.digit_counts import SharedCounts, counting_blocks
-from dpc.gpu.digit_pass import Board, OrderedTile, digit_starts, draw_tile, fitted
+from dpc.gpu.digit_pass import Board, OrderedTile, digit_starts, fitted
 from dpc.gpu.kernel import Coordinate, Kernel
+from dpc.gpu.lookback import draw_tile
 from dpc.gpu.merge_path import last_where
 from dpc.gpu.operation import Element
-from dpc.gpu.plan import LANES, Argument, Device, Routine, ceiling
+from dpc.gpu.plan import LANES, Argument, Device, Routine
 from dpc.gpu.rank import Ranking, rank, striped
-from dpc.gpu.shape import Shape, shared_bytes_per_element, widest_shape
+from dpc.gpu.shape import Shape, shared_bytes_per_element, too_wide, widest_shape
+from dpc.gpu.size import ceiling
 from dpc.gpu.sort_radix import radix_sort
 from dpc.gpu.sort_rows import Rows
 from dpc.gpu.tiles import Tiles
 from dpc.gpu.tiling import Tiling
-from dpc.lang.errors import CompileError
 from dpc.lang.prims import Prim
 
 _DIGIT_BYTES = 5  # Of shared memory: a digit and a rank in transit, and the digit in its place.
@@ -38,7 +39,7 @@ class PartitionPlan:
         value_bytes = sum(value.prim.size for value in action.values)
         shape = fitted(widest_shape(op), shared_bytes_per_element(op) + value_bytes + _DIGIT_BYTES)
         if shape.threads < LANES or value_bytes > 1024:
-            raise CompileError("each element here needs more than 1 KB of a GPU's memory", op.span)
+            raise too_wide(op)
         self._tiling = Tiling(op, shape)
         self._wide = _FewBins(self._tiling, action)
         self._narrow = self._wide

@@ -50,7 +50,3 @@ class Routine:
         if device not in self._loaded:
             self._loaded[device] = device.load(self.kernel)
         self._loaded[device](blocks, *args)
-
-
-def ceiling(dividend: int, divisor: int) -> int:
-    return -(-dividend // divisor)

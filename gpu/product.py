@@ -16,10 +16,10 @@ from dpc.gpu.builder import Builder, Cells, Val
 from dpc.gpu.kernel import Coordinate, Kernel
 from dpc.gpu.operation import Operation
 from dpc.gpu.parts import Parts
-from dpc.gpu.plan import LANES, Argument, Device, Routine, ceiling
+from dpc.gpu.plan import LANES, Argument, Device, Routine
 from dpc.gpu.scalar_code import ScalarCode
 from dpc.gpu.shape import UNROLLED_STATEMENTS, code_size, largest, operator_code
-from dpc.gpu.size import Size
+from dpc.gpu.size import Size, ceiling
 from dpc.gpu.strides import large_sizes, strides
 from dpc.gpu.warp import combiner
 from dpc.lang.core import Stmt, Var

@@ -19,11 +19,11 @@ from dpc.gpu.builder import Builder, Cell, Val
 from dpc.gpu.chunk import Chunk, may_fail, most_rows, unaligned_tile
 from dpc.gpu.kernel import Coordinate, Kernel
 from dpc.gpu.operation import Element, Operation
-from dpc.gpu.plan import LANES, Argument, Device, Routine, ceiling
+from dpc.gpu.plan import LANES, Argument, Device, Routine
 from dpc.gpu.scalar_code import ScalarCode
 from dpc.gpu.seg_red import fix_up, leftover_params, leftover_prims
 from dpc.gpu.shape import Shape
-from dpc.gpu.size import Size
+from dpc.gpu.size import Size, ceiling
 from dpc.gpu.tiles import Slot, Tile, run_of_tiles
 from dpc.gpu.tiling import BLOCKS_PER_MULTIPROCESSOR, Cut
 from dpc.lang.prims import Prim

@@ -39,7 +39,7 @@ def widest_shape(op: SegOp) -> Shape:
     unrolled += operator_code(op)
     most_elements = _TILE_BYTES // max(1, shared_bytes_per_element(op))
     if most_elements < LANES:
-        raise CompileError("each element here needs more than 1 KB of a GPU's memory", op.span)
+        raise too_wide(op)
     threads = largest(_THREADS, most_elements)
     narrowest = min((var.prim.size for var in op.parameters if var.type.rank), default=8)
     items = largest(
@@ -63,6 +63,10 @@ def chain_shape(chain: RowChain) -> Shape:
 def operator_code(op: SegOp) -> tuple[core.Stmt, ...]:
     combines = isinstance(op.action, SegRed | SegScan | SegHist) and op.action
     return combines.monoid.operator.body.stmts if combines else ()
+
+
+def too_wide(op: SegOp) -> CompileError:
+    return CompileError("each element here needs more than 1 KB of a GPU's memory", op.span)
 
 
 def shared_bytes_per_element(op: SegOp) -> int:

@@ -1,4 +1,4 @@
-"""How a plan finds a size among the arguments of a launch, without the IR."""
+"""The sizes that plans work with, which they find among the arguments of a launch without the IR."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,3 +22,7 @@ class Size:
 
     def __call__(self, args: Sequence[Any]) -> int:
         return self.constant if self.place is None else int(args[self.place])
+
+
+def ceiling(dividend: int, divisor: int) -> int:
+    return -(-dividend // divisor)

@@ -4,15 +4,12 @@ The host knows the length of regular rows, and launches one of the two. For ragg
 both, unless the space is too small for a long row, and each passes over the other's rows.
 """
 
-from typing import Any
-
 from dpc.flatten.segmented import Ragged, Sort
 from dpc.gpu.plan import Argument, Device
+from dpc.gpu.size import Size
 from dpc.gpu.sort_radix import radix_sort
 from dpc.gpu.sort_rows import Rows
 from dpc.gpu.sort_short import LONGEST, short_sort
-from dpc.lang.core import Atom
-from dpc.lang.prims import Const
 
 
 class SortPlan:
@@ -29,10 +26,7 @@ class SortPlan:
         op, space = self._op, self._op.space
         given = dict(zip(op.parameters, args, strict=True))
 
-        def value(atom: Atom) -> Any:
-            return atom.value if isinstance(atom, Const) else given[atom]
-
-        total, count = value(space.total), value(space.row_count)
+        total, count = (Size.of(n, op.parameters)(args) for n in (space.total, space.row_count))
         if not total:
             return
         if isinstance(space.rows, Ragged):

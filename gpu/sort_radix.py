@@ -11,12 +11,14 @@ from typing import NamedTuple
 
 from dpc.gpu.builder import Builder, Cell, Val
 from dpc.gpu.digit_counts import SharedCounts, counting_blocks
-from dpc.gpu.digit_pass import Board, OrderedTile, digit_starts, draw_tile, fitted
+from dpc.gpu.digit_pass import Board, OrderedTile, digit_starts, fitted
 from dpc.gpu.kernel import Coordinate, Kernel, Memory
+from dpc.gpu.lookback import draw_tile
 from dpc.gpu.merge_path import last_where
-from dpc.gpu.plan import LANES, Argument, Device, Routine, ceiling
+from dpc.gpu.plan import LANES, Argument, Device, Routine
 from dpc.gpu.rank import rank, striped
 from dpc.gpu.shape import Shape
+from dpc.gpu.size import ceiling
 from dpc.gpu.sort_keys import ordered_bits
 from dpc.gpu.sort_rows import Rows, declare_rows
 from dpc.gpu.warp import from_lane

@@ -18,8 +18,9 @@ from dpc.gpu.block import highest_lane
 from dpc.gpu.builder import Builder, Cell, Cells, Val
 from dpc.gpu.kernel import Coordinate, Kernel
 from dpc.gpu.merge_path import last_where
-from dpc.gpu.plan import LANES, Argument, Device, Routine, ceiling
+from dpc.gpu.plan import LANES, Argument, Device, Routine
 from dpc.gpu.shape import Shape
+from dpc.gpu.size import ceiling
 from dpc.gpu.sort_keys import ordered_bits
 from dpc.gpu.sort_rows import Rows, declare_rows
 from dpc.gpu.words import unsigned

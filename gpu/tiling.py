@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 from dpc.flatten.segmented import Ragged, SegOp, has_checks
 from dpc.gpu import merge_path
-from dpc.gpu.plan import Argument, Device, Routine, ceiling
+from dpc.gpu.plan import Argument, Device, Routine
 from dpc.gpu.row_tiles import DividedTiles, RaggedTiles, StagedTiles
 from dpc.gpu.row_use import RowUse, is_segmented, row_use
 from dpc.gpu.shape import Shape
+from dpc.gpu.size import ceiling
 from dpc.gpu.tiles import FlatTiles, Tiles
 from dpc.lang.core import Atom
 from dpc.lang.prims import Const

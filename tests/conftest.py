@@ -4,7 +4,7 @@ import pytest
 
 from dpc import RunError
 from dpc.api import choose_backend
-from dpc.runtime.select import BACKENDS
+from dpc.runtime.select import BACKENDS, get_backend
 
 os.environ["DPC_CHECK"] = "1"  # Check the IR after every pass.
 
@@ -23,3 +23,10 @@ def backend(request):
         if request.param != "cuda" or os.environ.get("DPC_REQUIRE_CUDA") == "1":
             raise
         pytest.skip(error.problem)
+
+
+@pytest.fixture
+def device(backend):
+    device = get_backend(backend)
+    with device.active():
+        yield device

@@ -10,20 +10,12 @@ from numpy.testing import assert_array_equal as assert_equal
 from dpc.flatten.segmented import SegFilter, SegHist, SegRed, SegScan, SegScatter
 from dpc.lang.errors import CompileError, RunError
 from dpc.lang.prims import TRUE, Const, Op, Prim, i64
-from dpc.runtime.select import get_backend
 
 pytestmark = pytest.mark.parametrize("backend", ["sim", "cuda"], indirect=True)
 
 KINDS = ["flat", "regular", "looping", "ragged"]
 EDGES = [0, 1, 31, 32, 33, 255, 256, 257, 2040, 2041, 2047, 2048, 2049, 4097]
 MANY_TILES = 110_000  # More than one wave of the simulator, and more than a bounded grid.
-
-
-@pytest.fixture
-def device(backend):
-    device = get_backend(backend)
-    with device.active():
-        yield device
 
 
 @pytest.fixture

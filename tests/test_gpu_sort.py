@@ -8,19 +8,11 @@ from numpy.testing import assert_array_equal as assert_equal
 from dpc.flatten.segmented import SegPartition, Sort
 from dpc.lang.errors import CompileError, RunError
 from dpc.lang.prims import TRUE, Op, Prim
-from dpc.runtime.select import get_backend
 
 pytestmark = pytest.mark.parametrize("backend", ["sim", "cuda"], indirect=True)
 
 EDGES = [0, 1, 2, 7, 8, 9, 16, 17, 32, 33, 129, 1023, 1025, 2047, 2048, 2049, 4096, 4097]
 MANY_TILES = 101_000  # More than one wave of the simulator, and more than a bounded grid.
-
-
-@pytest.fixture
-def device(backend):
-    device = get_backend(backend)
-    with device.active():
-        yield device
 
 
 @pytest.fixture
