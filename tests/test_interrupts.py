@@ -19,9 +19,19 @@ entry arrays (step: i64) = i64.sum (loop xs = iota 2 while xs[0] < 9 do map (+ s
 entry host (step: i64) =
   i64.sum (loop xs = iota 2 while xs[0] < 9 do filter (< 10) (map (+ step) xs))
 entry large (step: i64) = i64.sum (map (\\i -> i * i % 7) (iota (4 << (35 - 35 * step))))
+def fib (n: i64) : i64 = if n < 2 then n else fib (n - 1) + fib (n - 2)
+entry recursive (step: i64) = i64.sum (map (\\i -> fib (90 - 87 * step + i % 2)) (iota 5000))
 entry counted (n: i64) = loop x = 1u64 for i < n do (x * x + u64.i64 i) % 1000003
 """
-RESULTS = {"scalar": 9, "mapped": 45000, "scanned": 45000, "arrays": 19, "host": 9, "large": 7}
+RESULTS = {
+    "scalar": 9,
+    "mapped": 45000,
+    "scanned": 45000,
+    "arrays": 19,
+    "host": 9,
+    "large": 7,
+    "recursive": 12500,
+}
 
 SET_UP = """
 m = dpc.compile(sys.argv[1], "cpu")
