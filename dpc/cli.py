@@ -120,7 +120,7 @@ def _add_run_options(run: argparse.ArgumentParser) -> None:
     output = run.add_mutually_exclusive_group()
     output.add_argument("-b", "--binary", action="store_true", help="print in the binary format")
     output.add_argument(
-        "-o", "--output", type=Path, metavar="FILE", help="write a .npy, .npz or .json file"
+        "-o", "--output", type=Path, metavar="FILE", help=f"write a {files.WRITABLE} file"
     )
     run.add_argument(
         "--profile", action="store_true", help="report each kernel's time and bytes, by source line"
@@ -175,8 +175,7 @@ def _run(options: argparse.Namespace) -> int:
     elif options.binary:
         sys.stdout.buffer.writelines(binary.encode(result))
     else:
-        for line in writer.lines(result, entry.result):
-            print(line)
+        sys.stdout.writelines(writer.pieces(result, entry.result))
     return OK
 
 

@@ -1,4 +1,4 @@
-"""The sizes that plans work with, which they find among the arguments of a launch without the IR."""
+"""The sizes that plans work with, found among the arguments of a launch without the IR."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

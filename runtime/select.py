@@ -1,6 +1,7 @@
 """Finds back ends by name. Each is imported only when it is asked for."""
 
 import os
+from functools import cache
 from importlib.util import find_spec
 
 from dpc.lang.errors import RunError
@@ -19,6 +20,7 @@ def default_backend() -> str:
     return "cuda" if _has_cuda_device() else "cpu"
 
 
+@cache
 def _has_cuda_device() -> bool:
     if find_spec("pycuda") is None:
         return False

@@ -12,6 +12,7 @@ from dpc.lang.prims import BY_DTYPE, Prim, Primitive
 from dpc.runtime.backend import Backend, Buffer
 from dpc.runtime.casting import cast_array, stored
 from dpc.runtime.device import DeviceArray, Storage
+from dpc.runtime.foreign import adopt_all
 from dpc.runtime.ragged import Ragged, map_columns
 from dpc.runtime.results import Publisher
 from dpc.runtime.select import get_backend
@@ -93,7 +94,7 @@ _device_offsets: WeakValueDictionary[tuple[Backend, int], _DeviceOffsets] = Weak
 
 def to_device(value: Any, backend: str = "cuda") -> Any:
     """A copy of a value with each of its arrays on the device. Scalars stay as they are."""
-    device = get_backend(backend)
+    device, value = get_backend(backend), adopt_all(value, "value")
     with device.active():
         return map_columns(lambda column: _to_device(column, device), value)
 

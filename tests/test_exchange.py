@@ -139,3 +139,9 @@ def test_gpu_results_are_exported_in_place_and_kept_alive(module, wrap):
     assert memory()
     del leaf
     assert not memory()
+
+
+def test_another_librarys_array_goes_to_a_device():
+    rows = dpc.to_device(pa.array([[1, 2], [], [3]]), "cpu")
+    assert isinstance(rows.values, dpc.DeviceArray)
+    assert dpc.to_host(rows).tolist() == [[1, 2], [], [3]]

@@ -353,7 +353,7 @@ def test_bulk_reading_agrees_with_reading_by_tokens():
     ]
     for edit in edits:
         if found := bulk.read_array(edit.encode(), 0, 3, I32):
-            # A comment leaves the text to the tokenizer.
+            # So short a text goes to the tokenizer.
             assert found[0].tolist() == read(f"[--\n{edit[1 : found[1]]}", type)
             accepted += 1
     assert 100 < accepted < len(edits)
