@@ -3,6 +3,7 @@
 import weakref
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import dpc

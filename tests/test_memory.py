@@ -96,7 +96,8 @@ def test_lanes_that_multiply_run_out_of_memory_and_leave_none_held(limit):
     except dpc.RunError as error:
         kept = error  # As a notebook does.
     select.get_backend("cpu").memory.release()
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10
+    # Unlike getrusage's, this peak is not inherited from the process that runs the tests.
+    peak = int(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]) << 10
     print(kept.problem[:13], peak - start < 220 << 20, resident() - start < 60 << 20, growing(-3))
     """
     assert printed_by(script, RUNAWAY, DPC_THREADS="2") == ["out of memory True True 24"]
