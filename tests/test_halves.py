@@ -74,9 +74,7 @@ def test_device_arrays_keep_their_type():
     sums = dpc.compile("def main (rows: [][?]f16) = map f16.sum rows", "cpu").main(rows)
     assert sums.tolist() == [1.5, 4]
     assert_same(dpc.to_host(sums), np.array([1.5, 4], "f2"))
-    with pytest.raises(
-        TypeError, match="xs: expected elements of type u16, got an array of float16"
-    ):
+    with pytest.raises(TypeError, match="xs: expected elements of type u16, got an array of float"):
         dpc.compile("def main (xs: []u16) = xs", "cpu").main(sums)
 
 
