@@ -1,4 +1,4 @@
-"""Asks for the extent of each buffer that a kernel reads in order under a mask.
+"""Asks for the extent of each buffer that a kernel reads under a mask, other than by gathers.
 
 A masked load does not start the hardware's prefetcher on all processors: summing short rows took
 1.8 times as long on a Zen 3. Knowing the extent, the vector code can nearly always load it all.
@@ -18,7 +18,7 @@ def measure_masked_loads(kernel: ir.Kernel) -> ir.Kernel:
         for stmt in ir.walk(kernel.body)
         if isinstance(stmt, ir.If | ir.Loop) and not uniformity.uniform(stmt.condition)
         for load in ir.walk(ir.nested_code(stmt))
-        if isinstance(load, ir.Load) and uniformity.of(load.index) is Spread.CONSECUTIVE
+        if isinstance(load, ir.Load) and uniformity.of(load.index) is not Spread.VARYING
     }
     reentries = [stmt for stmt in ir.walk(kernel.body) if isinstance(stmt, ir.Reenter)]
     masked |= {arg: None for stmt in reentries for arg in stmt.args if isinstance(arg, ir.Memory)}

@@ -244,9 +244,14 @@ class _VectorEmitter(Emitter):
         return self._extents.get(memory) or constant(i64(memory.size or 0))
 
     def _uniform_load(self, load: ir.Load, mask: Typed) -> None:
-        """If no lane is running it reads element 0, which is cheaper than a branch."""
-        index, zero = ir.Value(load.index.prim), constant(Const(0, load.index.prim))
-        self.values[index] = self.f.select(self._any(mask), self.scalar(load.index), zero)
+        """It runs even if no lane does. Only an index that is out of range waits for the mask."""
+        f, index, given = self.f, ir.Value(Prim.I64), self.scalar(load.index)
+        given, slot = f.convert("sext", given, "i64"), f.alloca("i64")
+        f.do(f"store {given}, {slot}")
+        is_beyond = f.let("i1", f"icmp uge {given}, {self._extent(load.memory).name}")
+        with f.when(self._expected(is_beyond, False)):
+            f.do(f"store {f.select(self._any(mask), given, constant(i64(0)))}, {slot}")
+        self.values[index] = f.let("i64", f"load i64, {slot}")
         super().stmt(ir.Load(load.target, load.memory, index))
 
     def _masked_load(self, memory: ir.Memory, first: Typed, mask: Typed) -> Typed:
