@@ -16,7 +16,7 @@ from dpc.cpu.descent_launch import ANSWER_STRIDE, DescentPlan
 from dpc.cpu.per_lane import sweep_alone
 from dpc.cpu.plan import Plan
 from dpc.cpu.planning import routine
-from dpc.cpu.sweeping import lanes_for
+from dpc.cpu.sweep_choices import lanes_for
 from dpc.cpu.target import Target
 from dpc.cpu.tiles import block_number, start_kernel
 from dpc.flatten import segmented as seg

@@ -53,7 +53,7 @@ class Tiled:
         scratch = [machine.allocate(prim, tiles + 1) for prim in self.partials + self.chain]
         if self.chain:
             ready = machine.zeros(Prim.I64, tiles + 1)
-            routine.launch(machine, tiles, *args, ready, *scratch)
+            routine.launch(machine, tiles, *args, machine.threads, ready, *scratch)
         else:
             routine.launch(machine, tiles, *args, *scratch)
         if self.finish:

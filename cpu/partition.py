@@ -13,7 +13,8 @@ from dpc.cpu.partition_launches import PartitionPlan
 from dpc.cpu.partition_runs import Runs, most_bins
 from dpc.cpu.plan import Plan
 from dpc.cpu.planning import routine, size_of, tiling_of
-from dpc.cpu.sweeping import Sweeper, tile_size
+from dpc.cpu.sweep_choices import tile_size
+from dpc.cpu.sweeping import Sweeper
 from dpc.cpu.target import Target
 from dpc.cpu.tiles import block_number, share, start_kernel, tile
 from dpc.flatten import segmented as seg

@@ -1,7 +1,7 @@
 """A PerLane on the CPU, where each thread runs one lane after another, in an arena of its own."""
 
 from dpc.cpu.row_totals import RowTotals
-from dpc.cpu.sweeping import lanes_for, totals_rows
+from dpc.cpu.sweep_choices import lanes_for, totals_rows
 from dpc.cpu.target import Target
 from dpc.cpu.tiles import block_number, start_kernel
 from dpc.flatten import segmented as seg

@@ -10,7 +10,8 @@ from dpc.cpu.plan import Plan
 from dpc.cpu.planning import routine, size_of, tiling_of
 from dpc.cpu.product import product_kernel, register_tile
 from dpc.cpu.seg_scan import filter_tile, scan_tile
-from dpc.cpu.sweeping import Sweeper, lanes_for, streamable, tile_size
+from dpc.cpu.sweep_choices import lanes_for, streamable, tile_size
+from dpc.cpu.sweeping import Sweeper
 from dpc.cpu.target import Target
 from dpc.cpu.tiles import block_number, start_kernel, tile
 from dpc.flatten import segmented as seg

@@ -10,7 +10,7 @@ from dpc.gpu.builder import Val
 from dpc.gpu.operation import Operation
 from dpc.gpu.row_use import RowUse, is_segmented, row_use
 from dpc.gpu.scalar_code import Place
-from dpc.gpu.sweep import Step, each, steps
+from dpc.gpu.sweep import Step, Sweep, each, steps
 from dpc.gpu.warp import combiner
 from dpc.lang.prims import Prim
 
@@ -39,7 +39,13 @@ def scan_tile(sweeper: Sweeper, operation: Operation) -> None:
     before = chain.receive(monoid.neutral, is_first)
     with k.when(goes_through):
         chain.publish(monoid.combine(before, total))
-    sweeper.sweep(operation, lambda sweep: sweep.scan(action, before))
+
+    def scan(sweep: Sweep) -> None:
+        # While it writes, it fetches its next tile. That took a third off a prefix sum.
+        sweep.ahead = chain.threads * (stretch.stop - stretch.start)
+        sweep.scan(action, before)
+
+    sweeper.sweep(operation, scan)
     if action.exclusive:
         with k.when(is_first):
             k.store_all(operation.outputs, 0, monoid.neutral)

@@ -72,6 +72,7 @@ class Chain:
 
     def __init__(self, k: Builder, prims: Sequence[Prim]) -> None:
         self._k, self._block = k, block_number(k)
+        self.threads = k.scalar_param(Prim.I64)  # A thread's next tile is most often so many on.
         self._ready = k.memory_param("ready", Prim.I64, True)
         self._values = [k.memory_param("handed", prim, True) for prim in prims]
 

@@ -24,7 +24,7 @@ _PLAIN_ARMS = 4
 # A gather's indices are fetched this many bytes early, as data not to keep, which leaves the caches
 # to its table. That gained 8% on PageRank. Prefetching from the table itself only lost time.
 _INDICES_AHEAD = 1024
-_READ_DATA_ONCE = [Typed("i32", flag) for flag in "001"]
+_READ_DATA_ONCE, _READ_DATA_SOON = ([Typed("i32", f) for f in flags] for flags in ("001", "021"))
 
 
 def vectorise(kernel: ir.Kernel, target: Target) -> str:
@@ -41,7 +41,7 @@ class _VectorEmitter(Emitter):
         super().__init__(kernel)
         self._lanes, self._target = kernel.lanes, target
         self._vectors = Vectors(self.f, target)
-        self._loaded_from: dict[ir.Operand, tuple[Prim, Typed]] = {}  # Of whole vectors, read-only.
+        self._loaded_from: dict[ir.Operand, tuple[ir.Memory, Typed]] = {}  # Whole, and unchanged.
         self._streams = False
         self._replaced: list[Typed] = []  # The parameters to which a Reenter gives new values.
         self._uniformity = Uniformity(kernel)
@@ -82,6 +82,8 @@ class _VectorEmitter(Emitter):
 
     def stmt(self, stmt: ir.Stmt) -> None:
         uniform = self._uniformity.uniform
+        if isinstance(stmt, ir.Writing | ir.Loop):
+            self._loaded_from = {v: at for v, at in self._loaded_from.items() if not at[0].writable}
         match stmt:
             case ir.Compute(target) if not uniform(target):
                 self._vector_compute(stmt)
@@ -111,6 +113,9 @@ class _VectorEmitter(Emitter):
                 )
             case ir.Extent(target, memory):
                 self.values[target] = self._extents[memory]
+            case ir.Prefetch(memory, index):
+                at = self.address(memory, self.scalar(index))
+                self.f.call("void", "llvm.prefetch.p0", at, *_READ_DATA_SOON)
             case ir.Poll():
                 claim = self.f.let("i64", "load atomic i64, ptr %record monotonic, align 8")
                 with self.f.when(self._expected(self.f.let("i1", f"icmp ne {claim}, 0"), False)):
@@ -235,8 +240,8 @@ class _VectorEmitter(Emitter):
         at = self.address(memory, self._first_lanes[index])
         if self._mask:
             return self._masked_load(memory, self._first_lanes[index], self._mask)
-        if not memory.writable and prim.is_integer:
-            self._loaded_from[load.target] = prim, at
+        if prim.is_integer and (memory.size or not memory.writable):
+            self._loaded_from[load.target] = memory, at
         return self.f.let(type, f"load {type}, {at}, align {prim.size}")
 
     def _extent(self, memory: ir.Memory) -> Typed:
@@ -270,8 +275,9 @@ class _VectorEmitter(Emitter):
             f.do(f"store {some}, {result}")
         return f.let(type, f"load {type}, {result}")
 
-    def _gather_by_scalars(self, memory: ir.Memory, prim: Prim, indices: Typed) -> Typed:
+    def _gather_by_scalars(self, memory: ir.Memory, source: ir.Memory, indices: Typed) -> Typed:
         """Reading the indices again is cheaper than taking them out of their vector."""
+        prim = stored(source.prim)
         f, type, element = self.f, llvm_type(prim), llvm_type(stored(memory.prim))
         ahead = f.let("ptr", f"getelementptr i8, {indices}, i64 {_INDICES_AHEAD}")
         f.call("void", "llvm.prefetch.p0", ahead, *_READ_DATA_ONCE)

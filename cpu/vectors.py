@@ -59,7 +59,17 @@ class Vectors:
 
     def permuted_by(self, value: Typed, sources: Typed) -> Typed:
         """LLVM has no such instruction, but recognises this."""
-        lanes = range(shape(value)[0])
+        f, (count, element) = self.f, shape(value)
+        if element == "i32" and count * 4 > self.target.register_bytes >= 32:
+            # Across registers it would go through memory.
+            halves = [range(count // 2), range(count // 2, count)]
+            tables, parts = [self.permuted(value, half) for half in halves], []
+            for own in (self.permuted(sources, half) for half in halves):
+                within = f.binary("and", own, numbers([count // 2 - 1] * (count // 2)))
+                is_first = f.let(vector("i1", count // 2), f"icmp eq {own}, {within.name}")
+                parts.append(f.select(is_first, *(self.permuted_by(t, within) for t in tables)))
+            return self.joined(parts)
+        lanes = range(count)
         return self.assembled([self.extract(value, self.extract(sources, n)) for n in lanes])
 
     def kept_wide(self, words: Typed) -> Typed:
@@ -70,6 +80,7 @@ class Vectors:
         return f.convert("bitcast", fenced, words.type)
 
     def opaque(self, mask: Typed) -> Typed:
+        """LLVM cannot see which conditions it is made of."""
         words = self.kept_wide(self.f.convert("sext", mask, vector("i32", shape(mask)[0])))
         return self.f.let(mask.type, f"icmp slt {words}, zeroinitializer")
 

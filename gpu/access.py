@@ -3,7 +3,7 @@
 from dpc.flatten import segmented as seg
 from dpc.gpu.row_use import row_variables
 from dpc.lang import core
-from dpc.lang.core import Atom
+from dpc.lang.core import Atom, Var
 from dpc.lang.prims import LIBRARY_CALLS, Op
 from dpc.lang.traverse import used_by, walk
 
@@ -27,6 +27,8 @@ class Access:
             if self._shifts_position(stmt.exp):
                 self._consecutive.update(stmt.targets)
         loads = [stmt.exp for stmt in walk(op.per_element) if isinstance(stmt.exp, core.Index)]
+        # The buffers that are read position by position.
+        self.streams: list[Var] = [*{load.array: 0 for load in loads if load.index is position}]
         others = [load.index for load in loads if load.index is not position]
         scattered = [at for at in others if at in self._varying - self._consecutive]
         self.gathers = len(scattered)

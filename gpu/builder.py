@@ -105,9 +105,9 @@ class Val:
 class Cell:
     """A variable."""
 
-    def __init__(self, initial: Val) -> None:
+    def __init__(self, initial: Val, per_lane: bool = False) -> None:
         self._builder = initial.builder
-        self._variable = ir.Variable(initial.prim)
+        self._variable = ir.Variable(initial.prim, per_lane)
         self._builder.emit(ir.Declare(self._variable, initial.operand))
 
     def get(self) -> Val:
@@ -122,8 +122,8 @@ class Cell:
 class Cells:
     """A variable for each value of a tuple."""
 
-    def __init__(self, initial: Sequence[Val]) -> None:
-        self._cells = [Cell(value) for value in initial]
+    def __init__(self, initial: Sequence[Val], per_lane: bool = False) -> None:
+        self._cells = [Cell(value, per_lane) for value in initial]
 
     def get(self) -> list[Val]:
         return [cell.get() for cell in self._cells]

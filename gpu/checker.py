@@ -112,7 +112,7 @@ class _Checker:
                 require(site < len(self._kernel.failures), f"there is no failure {site}")
                 shown = [p for p in self._kernel.failures[site].message if isinstance(p, Prim)]
                 return condition.prim is Prim.BOOL and shown == [value.prim for value in values]
-            case ir.Attempt() | ir.Barrier() | ir.Fence() | ir.Pause() | ir.Poll():
+            case ir.Attempt() | ir.Barrier() | ir.Fence() | ir.Pause() | ir.Poll() | ir.Prefetch():
                 return True
             case _:
                 assert_never(stmt)

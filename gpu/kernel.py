@@ -29,7 +29,10 @@ Operand = Value | Const
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Variable:
+    """A CPU keeps one that is `per_lane` in a vector, even if all lanes agree on it."""
+
     prim: Prim
+    per_lane: bool = False
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -255,6 +258,14 @@ class Pause:
 
 
 @dataclass(frozen=True, slots=True)
+class Prefetch:
+    """A hint that the uniform `index` will be read. It may be out of range. CPU only."""
+
+    memory: Memory
+    index: Operand
+
+
+@dataclass(frozen=True, slots=True)
 class Poll:
     """Ends the block if the launch has failed or been interrupted. CPU only."""
 
@@ -327,7 +338,9 @@ Writing = Store | StoreBlock | Pack | Poke | Atomic | CompareSwap
 Collective = Shuffle | Ballot | Barrier
 Control = If | Loop | Require | Attempt
 Recursing = Draw | HasStack | Reenter
-Stmt = Recursing | Local | Reading | Writing | Collective | Control | Fence | Pause | Poll
+Stmt = (
+    Recursing | Local | Reading | Writing | Collective | Control | Fence | Pause | Poll | Prefetch
+)
 Code = tuple[Stmt, ...]
 
 

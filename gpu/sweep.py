@@ -11,8 +11,10 @@ from dataclasses import dataclass
 from functools import partial
 
 from dpc.flatten import segmented as seg
+from dpc.gpu.access import Access
 from dpc.gpu.block import Values, safe_combiner
 from dpc.gpu.builder import Builder, Cell, Cells, Val
+from dpc.gpu.kernel import Prefetch
 from dpc.gpu.operation import Element, Operation
 from dpc.gpu.scalar_code import Place
 from dpc.gpu.team import Team
@@ -63,6 +65,7 @@ class Sweep:
         zero, rows = team.k.const(0), operation.row_count
         self._stretch = stretch or Stretch(zero, rows, rows, zero, operation.total)
         self._streams, self._is_whole = streams, stretch is None
+        self.ahead: Val | None = None  # How far on the elements are that a CPU's thread reads next.
         self.kept = zero  # By a filter that has been `run`.
 
     def _combiner(self, monoid: Monoid) -> Combiner:
@@ -127,7 +130,7 @@ class Sweep:
     def scan(self, action: seg.SegScan, before: Values | None = None) -> None:
         """`before` is the scan's value before the stretch."""
         monoid = self._combiner(action.monoid)
-        carry = Cells(before or monoid.neutral)
+        carry = Cells(before or monoid.neutral, per_lane=self._team.spills)
 
         def scan(step: Step) -> None:
             scanned, total = self._team.scan(self._evaluate(step, monoid.neutral).values, monoid)
@@ -233,6 +236,10 @@ class Sweep:
         values = Cells(
             blank or [k.const(0, v.prim) for v in (op.action.values if op.action else ())]
         )
+        if self.ahead is not None and step.present is None:
+            places = [self._code.places[buffer] for buffer in Access(op).streams]
+            for place in (place for place in places if place.base is None):
+                k.emit(Prefetch(place.memory, (step.start + self.ahead).operand))
         target = Cells([k.const(False, Prim.BOOL), k.const(0)])
         with step.guard(k), self._team.trying(op.per_element):
             element = self._operation.element(step.start + self._team.rank)

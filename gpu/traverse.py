@@ -1,6 +1,7 @@
 """Walks over the kernel IR that do not depend on the kind of statement."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, get_args
 
 from dpc.gpu import kernel as ir
@@ -72,7 +73,7 @@ def clone(code: ir.Code) -> ir.Code:
         if kind is tuple:
             return tuple(map(visit, part))
         if kind in _STATEMENTS:
-            renaming.update((name, type(name)(name.prim)) for name in bound_by(part))
+            renaming.update((name, replace(name)) for name in bound_by(part))
             return kind(*[visit(getattr(part, field)) for field in part.__slots__])
         return renaming.get(part, part) if kind in _NAMES else part
 

@@ -86,7 +86,8 @@ class Uniformity:
                 case ir.Declare(variable, value) | ir.Write(variable, value):
                     if isinstance(stmt, ir.Declare):
                         self._declared_at[variable] = divergence
-                    if divergence > self._declared_at[variable] or not self.uniform(value):
+                    is_diverged = divergence > self._declared_at[variable]
+                    if is_diverged or variable.per_lane or not self.uniform(value):
                         self._stale |= variable in self._read and self.uniform(variable)
                         self._spreads[variable] = _VARYING
                 case ir.If(condition, first, second) | ir.Loop(first, condition, second):

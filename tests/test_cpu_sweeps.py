@@ -20,6 +20,12 @@ entry chained (rows: [][?]i32) =
              let gaps = map (\\x -> f32.round (f32.sqrt (f32.i32 (top - x)))) r
              in map (+ f32.sum gaps) gaps) rows
 entry joined (rows: [][?]i32) = map (\\r -> r ++ [7] ++ map (* 2) r) rows
+entry searched (rows: [][?]i32) =
+  let xs = flatten rows
+  let found = map (\\v -> filter (\\u -> xs[u] % 3 > 0) rows[v]) (reverse (indices rows))
+  let places = map i64.i32 (flatten found)
+  let marked = scatter (replicate 99 0) places (map (const 5) places)
+  in found ++ [marked]
 entry product (a: [][]i32) (b: [][]i32) =
   map (\\row -> map (\\column -> i32.sum (map2 (*) row column)) (transpose b)) a
 """
@@ -34,7 +40,7 @@ def modules():
         yield dpc.compile(SOURCE, "cpu"), interpreted
 
 
-@pytest.mark.parametrize("entry", ["sums", "scans", "gathered", "chained", "joined"])
+@pytest.mark.parametrize("entry", ["sums", "scans", "gathered", "chained", "joined", "searched"])
 def test_rows_of_every_shape_with_streamed_outputs(modules, entry, monkeypatch):
     monkeypatch.setattr(launches, "STREAMED_BYTES", 0)
     random = np.random.default_rng(0)
