@@ -84,7 +84,7 @@ def flatten_reduce(frame: Frame, exp: core.Reduce) -> Sequence[Value]:
     invariant = Invariant(frame.host, frame.level, original)
     wrapped, by_row = invariant.wrap(as_terms(values)), isinstance(frame.level, Nested)
     level, wrapped = unfilter(frame.host, level, wrapped, invariant.neutral, by_row)
-    buffers = seg_reduce(frame.host, level, wrapped, invariant.monoid)
+    buffers = seg_reduce(frame.host, level, wrapped, invariant.monoid, by_row)
     return invariant.unwrap([frame.level.lane.index_into(b) for b in buffers], original.neutral)
 
 

@@ -26,11 +26,13 @@ def seg_check(host: Host, level: Level, checks: Sequence[Term]) -> None:
         _Launch(host, level, [host.terms.number(0).after(checks)]).emit(None)
 
 
-def seg_reduce(host: Host, level: Nested, values: Sequence[Term], monoid: Monoid) -> list[Var]:
-    """Each output has an element for each lane of the parent."""
-    launch = _Launch(host, level, values, by_row=True)
+def seg_reduce(
+    host: Host, level: Nested, values: Sequence[Term], monoid: Monoid, by_row: bool = False
+) -> list[Var]:
+    """Each output has an element for each lane of the parent if `by_row`, or else just one."""
+    launch = _Launch(host, level, values, by_row)
     action = seg.SegRed(launch.outputs, launch.atoms, monoid, launch.segmented)
-    launch.emit(action, product=as_product(host, level, values))
+    launch.emit(action, product=as_product(host, level, values) if by_row else None)
     return list(launch.outputs)
 
 

@@ -27,6 +27,19 @@ def test_an_index_that_wraps_keeps_its_check(backend, element):
     assert main([7] * 9, 2) == 7
 
 
+@pytest.mark.parametrize("shape", ["[][?]", "[][]"])
+def test_a_reduction_of_all_that_the_rows_keep(backend, shape):
+    source = f"""
+    def kept (rows: {shape}i32) = flatten (map (filter (> 1)) rows)
+    entry total rows = i32.sum (kept rows)
+    entry last rows = reduce (\\a b -> if b == 0 then a else b) 0 (kept rows)
+    entry each (tables: []{shape}i32) = map (i32.sum <-< kept) tables
+    """
+    module, rows = dpc.compile(source, backend), [[1, 2], [0, 1], [30, 40], [500, 1]]
+    assert (module.total(rows), module.last(rows)) == (572, 500)
+    assert module.each([rows, rows[::-1]]).tolist() == [572, 572]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("comparison", COMPARISONS)
 @pytest.mark.parametrize("holds", [True, False])
