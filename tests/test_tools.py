@@ -200,6 +200,24 @@ def test_the_repl_outlives_errors(dpc):
     assert err.count("unknown name `nowhere`") == 2
 
 
+@pytest.mark.parametrize(
+    ("body", "fault"),
+    [("def x : i32 = true", "should be `i32`"), (f'def x = "{"long" * 500}"', "too large")],
+    ids=["mistyped", "too large"],
+)
+def test_the_repl_outlives_a_faulty_parametric_module(dpc, monkeypatch, body, fault):
+    monkeypatch.setattr("dpc.lang.types.modules.MAX_EXPANSION", 1000)
+    typed = f"""
+    module bad (X: {{}}) = {{ {body} }}
+    module good (X: {{}}) : {{ val x : i32 }} = {{ def x = 1i32 }}
+    module m = good {{}}
+    m.x
+    """
+    status, out, err = dpc("repl --backend interp", typed.encode())
+    assert (status, out) == (0, "1i32\n")
+    assert err.count(fault) == 1
+
+
 def test_the_doctor_really_runs_a_program(dpc, monkeypatch):
     monkeypatch.setattr("dpc.tools.doctor.BACKENDS", ("sim", "interp"))
     monkeypatch.setattr(SimBackend, "launcher", lambda self, op: lambda *args: None)

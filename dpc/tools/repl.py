@@ -183,6 +183,7 @@ class _Session(Importer):
         return definition
 
     def _checked(self, structure: tree.Structure, scope: Module) -> Module:
+        self._checker.expansion = 0  # The limit is for one declaration, not for the session.
         try:
             return self._checker.structure(structure, scope, {})
         except BaseException:

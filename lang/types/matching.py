@@ -126,6 +126,8 @@ def _revealed(constructors: Sequence[Constructor]) -> Iterator[None]:
     hidden = [constructor for constructor in constructors if constructor.opaque]
     for constructor in hidden:
         constructor.opaque = False
-    yield
-    for constructor in hidden:
-        constructor.opaque = True
+    try:
+        yield
+    finally:
+        for constructor in hidden:
+            constructor.opaque = True

@@ -31,19 +31,21 @@ _APPLICATION_COST = 300  # What matching an argument costs, in those characters.
 
 
 class ModuleChecker:
-    """Checks the declarations of one file."""
+    """Checks the files of one program, or the library. In the REPL, it outlives errors."""
 
     def __init__(self, load: Callable[[tree.Import], Module], in_library: bool) -> None:
         self._load = load
         self._in_library = in_library
         self._is_trial = False  # Checking against an abstract parameter, so no code will be used.
-        self._expansion = 0
+        self.expansion = 0
 
     @contextmanager
     def _mode(self, is_trial: bool) -> Iterator[None]:
         outer, self._is_trial = self._is_trial, is_trial
-        yield
-        self._is_trial = outer
+        try:
+            yield
+        finally:
+            self._is_trial = outer
 
     def structure(
         self, exp: tree.Structure, outer: Module, entries: dict[str, typed.Definition] | None = None
@@ -157,8 +159,8 @@ class ModuleChecker:
         return functor
 
     def _expand(self, body: Span) -> None:
-        self._expansion += _APPLICATION_COST + body.end - body.start
-        if self._expansion > MAX_EXPANSION:
+        self.expansion += _APPLICATION_COST + body.end - body.start
+        if self.expansion > MAX_EXPANSION:
             problem = "the program is too large: its parametric modules expand to over"
             raise CompileError(f"{problem} {MAX_EXPANSION:,} characters", body)
 
