@@ -64,12 +64,26 @@ def type_of(atom: Atom) -> Type:
     return atom.type if isinstance(atom, Var) else Type(atom.prim)
 
 
+# These say how to compile a statement, and change no result.
+ATTRIBUTES = frozenset(
+    {
+        "sequential",
+        "sequential_inner",
+        "flattening(sequentialise_nonuniform)",
+        "flattening(only_intra)",
+        "flattening(only_inner)",
+        "flattening(no_outer)",
+        "flattening(no_intra)",
+    }
+)
+
+
 @dataclass(frozen=True, slots=True)
 class Stmt:
     targets: tuple[Var, ...]
     exp: Exp
     span: Span
-    attribute: str = ""  # Such as `sequential`. It says how to compile, and changes no result.
+    attribute: str = ""  # One of ATTRIBUTES, if any.
 
 
 @dataclass(frozen=True, slots=True)

@@ -308,6 +308,17 @@ def test_updates_and_commutative_operators_are_marked():
     assert [reduction.monoid.commutative for reduction in reductions] == [True, False]
 
 
+@pytest.mark.parametrize("attributes", ["#[other] #[sequential]", "#[sequential] #[other]"])
+def test_an_unknown_attribute_hides_no_other(attributes):
+    program = elaborate(f"def main (xs: []i32) = {attributes} map (+ 1) xs")
+    assert [stmt.attribute for stmt in program.main.body.stmts if stmt.attribute] == ["sequential"]
+
+
+def test_the_attributes_are_those_of_the_manual():
+    rows = re.findall(r"(?m)^\| `#\[.*", DOCS.read_text(encoding="utf-8"))
+    assert set(re.findall(r"`#\[(.*?)\]`", "\n".join(rows))) == core.ATTRIBUTES
+
+
 def chain(first, step, length):
     """Functions f0, f1 and so on, in whose `step` g stands for the one before."""
     steps = (f"def f{n + 1} {step.replace('g', f'f{n}')}\n" for n in range(length))

@@ -99,6 +99,8 @@ class Builder:
         stmts = self._open[-1].stmts
         first = len(stmts)
         yield
+        if attribute not in core.ATTRIBUTES:
+            return
         for number in reversed(range(first, len(stmts))):
             if isinstance(stmts[number].exp, core.Parallel | core.For | core.While):
                 stmts[number] = replace(stmts[number], attribute=attribute)
