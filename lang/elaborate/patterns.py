@@ -52,6 +52,7 @@ class Patterns(ABC):
                 operands = [self.size(operand, frame) for operand in (left, right)]
                 return scalars.operate(self.b, operator, operands, Prim.I64)
             case terms.Formula(_, exp, captures):
+                assert isinstance(exp, typed.Exp)
                 inner = Frame(frame)
                 inner.bindings = {symbol: Hint(value, frame) for symbol, value in captures}
                 return self.eval(exp, inner)

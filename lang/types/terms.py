@@ -9,14 +9,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, assert_never
+from typing import assert_never
 
 from dpc.lang.errors import Span
 from dpc.lang.prims import PRIMITIVES, Primitive
 from dpc.lang.syntax.tree import Unsized, node
-
-if TYPE_CHECKING:
-    from dpc.lang.types.typed import Exp
 
 ANY = Unsized.ANY  # A regular size that is not known until there is a value.
 RAGGED = Unsized.RAGGED
@@ -60,6 +57,10 @@ class Arithmetic:
     right: Size
 
 
+class Code:
+    """A node of the typed tree. Types carry one for the elaborator, and never look inside it."""
+
+
 @node
 class Formula:
     """Any other expression, with what its local variables stand for.
@@ -68,7 +69,7 @@ class Formula:
     """
 
     text: str
-    exp: Exp
+    exp: Code
     captures: tuple[tuple[Symbol, Size], ...]
 
 

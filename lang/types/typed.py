@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from dpc.lang.errors import Span
 from dpc.lang.prims import Scalar
 from dpc.lang.syntax.tree import node
-from dpc.lang.types.terms import Scheme, Substitution, Symbol, Type
+from dpc.lang.types.terms import Code, Scheme, Substitution, Symbol, Type
 
 
 @node
-class Node:
+class Node(Code):
     span: Span | None
 
 
