@@ -27,20 +27,13 @@ Frame = list[Any]
 Code = Callable[[Frame], Values]
 # Takes over its arguments: it leaves their list empty.
 Closure = Callable[[Frame, Values], Values]
+Functions = dict[str, Callable[[Values], Values]]
 
 _RECURSION_LIMIT = 300_000  # Python frames, of which a call under a branch takes eight.
 
 
 def interpret(program: core.Program, args: list[Leaf[NDArray[Any]]]) -> list[Leaf[NDArray[Any]]]:
-    functions: dict[str, Callable[[Values], Values]] = {}
-    with recursion_limit(_RECURSION_LIMIT), np.errstate(all="ignore"):
-        for name, function in program.functions.items():
-            functions[name] = _Translator(functions).function(function.code)
-        values = [
-            nested.unpack(arg) if isinstance(arg, Packed) else param.prim.dtype.type(arg)
-            for param, arg in zip(program.main.params, args, strict=True)
-        ]
-        results = _Translator(functions).function(program.main)(values)
+    results = execute(program, args, Translator)
     types = map(core.type_of, program.main.body.results)
     return [
         nested.pack(value, type.prim) if type.rank else value.item()
@@ -48,10 +41,26 @@ def interpret(program: core.Program, args: list[Leaf[NDArray[Any]]]) -> list[Lea
     ]
 
 
-class _Translator:
+def execute(
+    program: core.Program,
+    args: Sequence[Leaf[Any]],
+    translator: Callable[[Functions], "Translator"],
+) -> Values:
+    functions: Functions = {}
+    with recursion_limit(_RECURSION_LIMIT), np.errstate(all="ignore"):
+        for name, function in program.functions.items():
+            functions[name] = translator(functions).function(function.code)
+        values = [
+            nested.unpack(arg) if isinstance(arg, Packed) else param.prim.dtype.type(arg)
+            for param, arg in zip(program.main.params, args, strict=True)
+        ]
+        return translator(functions).function(program.main)(values)
+
+
+class Translator:
     """Turns one function into closures. `dying` always means: arrays that are not used later."""
 
-    def __init__(self, functions: dict[str, Callable[[Values], Values]]) -> None:
+    def __init__(self, functions: Functions) -> None:
         self.functions = functions
         self.slots: dict[Atom, int] = {}
         self.blank: Frame = []  # Holds the constants.
@@ -304,7 +313,7 @@ class _Translator:
             for index in _indices(frame[count]):
                 values = element(frame, [index])
                 place, values = values[: exp.depth], values[exp.depth :]
-                old = [_find(dest, place) for dest in dests]
+                old = [value_at(dest, place) for dest in dests]
                 if old[0] is None:
                     continue
                 if operator:
@@ -340,7 +349,7 @@ def _owns_its_elements(array: Array) -> bool:
     return isinstance(array, np.ndarray) and array.base is None
 
 
-def _find(array: Array, place: Sequence[int]) -> Any:
+def value_at(array: Array, place: Sequence[int]) -> Any:
     """The value at some indices, or None if one of them is out of range."""
     for index in place:
         if not 0 <= index < len(array):

@@ -13,10 +13,9 @@ import numpy as np
 
 from dpc.lang import core, interpreter, nested, traverse
 from dpc.lang.errors import RunError, Span
-from dpc.lang.interpreter import Closure, Code, Frame, Values
-from dpc.lang.packed import Leaf, Packed
+from dpc.lang.interpreter import Closure, Code, Frame, Functions, Values
+from dpc.lang.packed import Leaf
 from dpc.lang.prims import BY_DTYPE, Op, Prim
-from dpc.lang.recursion import recursion_limit
 from dpc.runtime import writer
 from dpc.runtime.layout import Layout
 
@@ -27,16 +26,8 @@ _HINT = "the result may then change with the back end, the sizes and the number 
 def check_operators(program: core.Program, args: Sequence[Leaf[Any]]) -> None:
     """Raises a RunError with a counterexample for each operator that breaks a law."""
     faults: dict[Span, str] = {}
-    functions: dict[str, Callable[[Values], Values]] = {}
-    values = [
-        nested.unpack(arg) if isinstance(arg, Packed) else param.prim.dtype.type(arg)
-        for arg, param in zip(args, program.main.params, strict=True)
-    ]
     try:
-        with recursion_limit(interpreter._RECURSION_LIMIT), np.errstate(all="ignore"):
-            for name, function in program.functions.items():
-                functions[name] = _Watcher(functions, faults).function(function.code)
-            _Watcher(functions, faults).function(program.main)(values)
+        interpreter.execute(program, args, partial(_Watcher, faults=faults))
     except RunError:
         if not faults:  # Otherwise they may well be its cause.
             raise
@@ -45,12 +36,10 @@ def check_operators(program: core.Program, args: Sequence[Leaf[Any]]) -> None:
         raise RunError("\n".join(reports), hint=_HINT)
 
 
-class _Watcher(interpreter._Translator):
+class _Watcher(interpreter.Translator):
     """Keeps the elements of each reduce, scan and hist, and tests its operator when it is done."""
 
-    def __init__(
-        self, functions: dict[str, Callable[[Values], Values]], faults: dict[Span, str]
-    ) -> None:
+    def __init__(self, functions: Functions, faults: dict[Span, str]) -> None:
         super().__init__(functions)
         self._faults = faults
         # For the code of an operation's elements, by identity, the slot of the list of them.
@@ -117,7 +106,7 @@ def _is_plain(value: Any, dtype: type) -> bool:
 def _by_bin(elements: list[Values], depth: int, dest: nested.Array) -> list[list[Values]]:
     bins = defaultdict(list)
     for element in elements:
-        if interpreter._find(dest, element[:depth]) is not None:
+        if interpreter.value_at(dest, element[:depth]) is not None:
             bins[tuple(element[:depth])].append(element[depth:])
     return list(bins.values())
 
