@@ -20,13 +20,13 @@ if TYPE_CHECKING:
     from dpc.lang.types.typed import Definition
 
 # Python frames, which take no C stack. A pair of parentheses takes about 25 of them to parse.
-_RECURSION_LIMIT = 30_000
+RECURSION_LIMIT = 30_000
 
 
 @contextmanager
 def _compiling(source: Source) -> Iterator[None]:
     """Allows deep recursion, and pauses the collector, which would rescan the growing trees."""
-    with recursion_limit(_RECURSION_LIMIT):
+    with recursion_limit(RECURSION_LIMIT):
         collects = gc.isenabled()
         gc.disable()
         try:

@@ -10,7 +10,7 @@ from dpc import api
 from dpc.lang.elaborate.entry import Entry
 from dpc.lang.errors import CompileError, Error, Source, Span
 from dpc.lang.files import Files
-from dpc.lang.frontend import CheckedProgram
+from dpc.lang.frontend import RECURSION_LIMIT, CheckedProgram
 from dpc.lang.recursion import recursion_limit
 from dpc.lang.syntax import tree
 from dpc.lang.syntax.parser import parse_file
@@ -29,7 +29,6 @@ An expression prints its value. A def, type, module, open or import lasts for th
   :help, :quit"""
 _COMMANDS = (":type", ":load", ":help", ":quit")
 _AS_ENTRY = "entry it =\n"
-_FRAMES = 30_000  # For parsing and checking.
 
 
 def repl(backend: str, file: str | None) -> None:
@@ -42,7 +41,7 @@ def repl(backend: str, file: str | None) -> None:
         print(f"dpc on {backend}. Type :help for help, and Ctrl-D to leave.")
     while True:
         try:
-            with recursion_limit(_FRAMES):
+            with recursion_limit(RECURSION_LIMIT):
                 if not _respond(session, _read_input()):
                     return
         except EOFError:
@@ -150,9 +149,7 @@ class _Session(Importer):
     def declare(self, structure: tree.Structure) -> None:
         """Adds all of the declarations, or none."""
         scope = self._scope
-        for declaration in structure.declarations:
-            while isinstance(declaration, tree.Local):
-                declaration = declaration.declaration
+        for declaration in map(tree.without_local, structure.declarations):
             made = self._checked(replace(structure, declarations=(declaration,)), scope)
             made.parent, scope = scope, made
         self._scope = scope

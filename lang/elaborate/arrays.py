@@ -274,9 +274,7 @@ def _first_size(b: Builder, rows: Var) -> Atom:
 
 
 def _largest_size(b: Builder, rows: Var) -> Atom:
-    with b.block() as block:
-        larger = b.apply(Op.MAX, *(b.parameter(name, core.Type(Prim.I64)) for name in "ab"))
-    maximum = core.Monoid(block.code([larger]), (i64(0),), commutative=True)
+    maximum = b.monoid(Op.MAX, i64(0))
     exp = core.Reduce(b.size(rows, 0), element_code(b, lambda i: _row_size(b, rows, i)), maximum)
     return b.emit(exp, [core.Type(Prim.I64)])[0]
 

@@ -227,6 +227,13 @@ class Builder:
             result = self.apply(Op.AND, result, condition)
         return result
 
+    def monoid(self, op: Op, neutral: Const) -> core.Monoid:
+        """The operation has to be commutative."""
+        with self.block() as block:
+            operands = [self.parameter(name, core.Type(neutral.prim)) for name in "ab"]
+            result = self.apply(op, *operands)
+        return core.Monoid(block.code([result]), (neutral,), commutative=True)
+
     # Checks
 
     def check(

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from dpc.lang import core
 from dpc.lang.core import Atom
-from dpc.lang.elaborate import arrays, control, scalars
+from dpc.lang.elaborate import arrays, control
 from dpc.lang.elaborate.builder import Builder, split
 from dpc.lang.elaborate.halves import widen
 from dpc.lang.elaborate.values import (
@@ -86,13 +86,13 @@ class Intrinsics:
             (found,) = leaves_of(arrays.row(b, lengths, index))
             message = ("segment ", index, " cannot have length ", found, " in an array of ", size)
             bounds = ((i64(0), found), (found, size))
-            return b.check([found], lambda: b.all(*(b.apply(Op.LE, *p) for p in bounds)), message)[
-                0
-            ]
 
-        sum_of = core.Reduce(
-            lengths.size, arrays.element_code(b, length), scalars.monoid(b, Op.ADD, i64(0))
-        )
+            def fits() -> Atom:
+                return b.all(*(b.apply(Op.LE, *pair) for pair in bounds))
+
+            return b.check([found], fits, message)[0]
+
+        sum_of = core.Reduce(lengths.size, arrays.element_code(b, length), b.monoid(Op.ADD, i64(0)))
         (total,) = b.emit(sum_of, [core.Type(Prim.I64)])
         message = ("the lengths add up to ", total, ", but the array has size ", size)
         (checked,) = b.check(lengths.leaves, lambda: b.apply(Op.EQ, total, size), message)

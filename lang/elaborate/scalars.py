@@ -161,14 +161,8 @@ def _equal_arrays(b: Builder, left: Array, right: Array) -> Atom:
         code = arrays.element_code(
             b, lambda i: equal(b, arrays.row(b, left, i), arrays.row(b, right, i))
         )
-        return b.value(core.Reduce(left.size, code, monoid(b, Op.AND, TRUE)), Prim.BOOL)
+        return b.value(core.Reduce(left.size, code, b.monoid(Op.AND, TRUE)), Prim.BOOL)
 
     same_size = b.sizes.same(left.size, right.size)
     condition = TRUE if same_size else b.apply(Op.EQ, left.size, right.size)
     return as_atom(control.branch(b, condition, rows_equal, lambda: FALSE))
-
-
-def monoid(b: Builder, op: Op, neutral: Const) -> core.Monoid:
-    with b.block() as block:
-        result = b.apply(op, *(b.parameter(name, core.Type(neutral.prim)) for name in "ab"))
-    return core.Monoid(block.code([result]), (neutral,), commutative=True)

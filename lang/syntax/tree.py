@@ -424,7 +424,14 @@ class Local:
     declaration: Declaration
 
 
-Declaration = Definition | TypeBinding | ModuleBinding | SignatureBinding | Open | Local
+Binding = Definition | TypeBinding | ModuleBinding | SignatureBinding
+Declaration = Binding | Open | Local
+
+
+def without_local(declaration: Declaration) -> Binding | Open:
+    while isinstance(declaration, Local):
+        declaration = declaration.declaration
+    return declaration
 
 
 def text_of(span: Span) -> str:

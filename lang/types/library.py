@@ -26,11 +26,8 @@ _DIFFERENTIATION = "jvp jvp2 vjp vjp2 jmp jmp2 mjp mjp2 with_vjp with_vjp_tape"
 
 
 @cache
-def _parse(source: Source, start: int) -> tree.Declaration:
-    declaration = parse_declaration(source, start)
-    while isinstance(declaration, tree.Local):
-        declaration = declaration.declaration
-    return declaration
+def _parse(source: Source, start: int) -> tree.Binding | tree.Open:
+    return tree.without_local(parse_declaration(source, start))
 
 
 @cache
@@ -133,7 +130,7 @@ class Library:
     def _lazy(self, source: Source, start: int, scope: Module) -> Lazy:
         def check(_use: Span) -> Meaning:
             declaration = _parse(source, start)
-            assert not isinstance(declaration, tree.Open | tree.Local)
+            assert not isinstance(declaration, tree.Open)
             return self._checker.binding(declaration, scope)
 
         return Lazy(check)

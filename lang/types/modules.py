@@ -23,8 +23,6 @@ from dpc.lang.types.scope import (
     as_module,
 )
 
-Binding = tree.Definition | tree.TypeBinding | tree.ModuleBinding | tree.SignatureBinding
-
 # Parametric modules that each apply the one before twice would take exponential time to check.
 MAX_EXPANSION = 3_000_000  # Characters of source that are checked again.
 _APPLICATION_COST = 300  # What matching an argument costs, in those characters.
@@ -55,8 +53,7 @@ class ModuleChecker:
         defined: dict[tuple[Space, str], tree.Name] = {}
         for declaration in exp.declarations:
             is_local = isinstance(declaration, tree.Local)
-            while isinstance(declaration, tree.Local):
-                declaration = declaration.declaration
+            declaration = tree.without_local(declaration)
             if isinstance(declaration, tree.Open):
                 module = self.module(declaration.module, scope)
                 members = as_module(module, declaration.module.span).members
@@ -76,7 +73,7 @@ class ModuleChecker:
                 exported.members.update(members)
         return exported
 
-    def binding(self, binding: Binding, scope: Module, is_entry: bool = False) -> Meaning:
+    def binding(self, binding: tree.Binding, scope: Module, is_entry: bool = False) -> Meaning:
         match binding:
             case tree.Definition():
                 return self._definition(binding, scope, is_entry)
@@ -251,13 +248,13 @@ def _specify(scope: Module, members: Mapping[tuple[Space, str], Meaning | Lazy])
         scope.members[space, name] = meaning
 
 
-def _space_of(binding: Binding) -> Space:
+def _space_of(binding: tree.Binding) -> Space:
     if isinstance(binding, tree.TypeBinding):
         return Space.TYPE
     return Space.SIGNATURE if isinstance(binding, tree.SignatureBinding) else Space.TERM
 
 
-def _is_entry(binding: Binding) -> bool:
+def _is_entry(binding: tree.Binding) -> bool:
     return isinstance(binding, tree.Definition) and (
         binding.is_entry or binding.name.text == "main"
     )
