@@ -150,9 +150,8 @@ class Entry:
 
     def _in_order(self, args: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
         try:
-            self.__signature__.bind_partial(
-                *args, **named
-            )  # A misspelt name is the likelier fault.
+            # A misspelt name is a likelier fault than the argument that it leaves missing.
+            self.__signature__.bind_partial(*args, **named)
             return self.__signature__.bind(*args, **named).args
         except TypeError as error:
             raise TypeError(f"{error}, for {self!r}") from None

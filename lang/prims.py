@@ -197,10 +197,8 @@ def well_typed(op: Op, operands: tuple[Prim, ...], result: Prim) -> bool:
     if op is Op.CAST:
         return len(operands) == 1
     if op is Op.BITCAST:
-        return [prim.size for prim in operands] == [result.size] and Prim.BOOL not in (
-            *operands,
-            result,
-        )
+        are_numbers = Prim.BOOL not in (*operands, result)
+        return are_numbers and [prim.size for prim in operands] == [result.size]
     if op is Op.SELECT:
         return operands == (Prim.BOOL, result, result)
     if op in COMPARISONS:

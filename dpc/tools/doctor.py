@@ -26,22 +26,17 @@ def doctor() -> bool:
     for name in BACKENDS:
         faults[name] = fault = _fault(name)
         verdict = f"does not work: {fault}" if fault else "works"
-        print(
-            _item(
-                name,
-                verdict
-                + ("\nis the default" if fault else ", and is the default") * (name == default),
-            )
-        )
+        if name == default:
+            verdict += "\nis the default" if fault else ", and is the default"
+        print(_item(name, verdict))
     print("\nOptional extras")
     for extra, packages in _extras().items():
         versions = {package: _version(package) for package in packages}
         if missing := [package for package in packages if not versions[package]]:
             print(_item(extra, f"lacks {', '.join(missing)}: pip install 'dpc[{extra}]'"))
         else:
-            print(
-                _item(extra, f"has {', '.join(map('{} {}'.format, versions, versions.values()))}")
-            )
+            installed = (f"{package} {version}" for package, version in versions.items())
+            print(_item(extra, f"has {', '.join(installed)}"))
     return not faults[default]
 
 

@@ -61,10 +61,8 @@ class ExpressionReader:
         return tuple([self.name(part) for part in parts(node)])
 
     def literal(self, node: Node) -> tree.Literal:
-        span, text = self.span(node), node.text.rstrip()
-        return (literals.character if node.expr_name == "character" else literals.scalar)(
-            text, span
-        )
+        read = literals.character if node.expr_name == "character" else literals.scalar
+        return read(node.text.rstrip(), self.span(node))
 
     # Types
 

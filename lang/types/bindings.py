@@ -153,9 +153,8 @@ class Bindings(Annotations):
         otherwise, second = self.branch(exp.otherwise)
         type = self.joined(first, second, (exp.then, exp.otherwise), "the `then` branch")
         self.forbid_functions(type, exp.span, "the result of `if`")
-        return typed.If(self.site(exp.span), condition, then, otherwise), self.opened(
-            type, exp.span
-        )
+        checked = typed.If(self.site(exp.span), condition, then, otherwise)
+        return checked, self.opened(type, exp.span)
 
     def match(self, exp: tree.Match) -> Typed:
         subject, subject_type = self.infer(exp.subject)
@@ -173,9 +172,8 @@ class Bindings(Annotations):
         assert result is not None
         patterns = [pattern for pattern, _ in cases]
         self._coverings.append((patterns, exp.span, "this `match` has no case for"))
-        return typed.Match(self.site(exp.span), subject, tuple(cases)), self.opened(
-            result, exp.span
-        )
+        checked = typed.Match(self.site(exp.span), subject, tuple(cases))
+        return checked, self.opened(result, exp.span)
 
     def loop(self, exp: tree.Loop) -> Typed:
         require_distinct_variables((), [exp.pattern])
