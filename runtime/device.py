@@ -65,6 +65,13 @@ class DeviceArray:
         """The array on the host, which must not be changed or handed to the user."""
         return readable(self.ready()).view(self.dtype).reshape(self.shape)
 
+    def copied_to_host(self) -> NDArray[Any]:
+        """A download may share the buffer's memory, so it is made of a copy."""
+        backend = self.buffer.backend
+        with backend.active():
+            elements = backend.download(backend.copy(self.buffer))
+        return elements.view(self.dtype).reshape(self.shape)
+
     def ready(self) -> Buffer:
         """The buffer, once any stream of another library has finished writing to it."""
         if isinstance(self.buffer, _Exposed):

@@ -1,4 +1,8 @@
-"""Ragged arrays as Python sees them: offsets and values."""
+"""Ragged arrays as Python sees them: offsets and values.
+
+A Ragged is made of other libraries' arrays and turns into them, and their lists are Raggeds in
+turn. So this module and their adapters need each other, and it imports one only to use it.
+"""
 
 from __future__ import annotations
 
@@ -77,25 +81,19 @@ class Ragged:
         """A large list array that shares the numbers. A tuple is a struct of fields 0, 1, ..."""
         from dpc.runtime import arrow, columnar
 
-        return columnar.export(self._on_host(), arrow.Builder())
+        return columnar.export(on_host(self), arrow.Builder())
 
     def to_awkward(self) -> Any:
         """An Awkward array that shares the numbers."""
         from dpc.runtime import awkward, columnar
 
-        return awkward.ak.Array(columnar.export(self._on_host(), awkward.Builder()))
+        return awkward.ak.Array(columnar.export(on_host(self), awkward.Builder()))
 
     def to_scipy(self, shape: tuple[int, int]) -> Any:
         """Rows of (column, value) as a `scipy.sparse.csr_array`."""
         from dpc.runtime import sparse
 
-        return sparse.export(self._on_host(), shape)
-
-    def _on_host(self) -> Ragged:
-        from dpc.runtime.transfer import to_host
-
-        rows: Ragged = to_host(self)
-        return rows
+        return sparse.export(on_host(self), shape)
 
     def __len__(self) -> int:
         return len(self._offsets) - 1
@@ -104,7 +102,7 @@ class Ragged:
         return f"Ragged({self._offsets!r}, {self._values!r})"
 
     def __reduce__(self) -> tuple[type[Ragged], tuple[Offsets, Any]]:
-        rows = self._on_host()
+        rows = on_host(self)
         return Ragged, (rows._offsets, rows._values)
 
 
@@ -141,6 +139,14 @@ def map_columns(function: Callable[[Any], Any], value: Any, deeper: int = 0) -> 
         fields = {name: map_columns(function, column, deeper) for name, column in value.items()}
         return with_rank(fields, rank_of(value) + deeper)
     return function(value)
+
+
+def on_host(column: Any) -> Any:
+    """A column with each of its device arrays copied to a NumPy array."""
+    if isinstance(column, Ragged):
+        values = map_columns(on_host, column.values)
+        return Ragged._trusting(on_host(column.offsets), column._total, values)
+    return column.copied_to_host() if isinstance(column, DeviceArray) else column
 
 
 def to_lists(array: Any, rank: int = 1) -> list[Any]:

@@ -10,10 +10,9 @@ from numpy.typing import NDArray
 from dpc.lang.packed import Leaf, Packed, Rows
 from dpc.lang.prims import BY_DTYPE, Prim, Primitive
 from dpc.runtime.backend import Backend, Buffer
-from dpc.runtime.casting import cast_array, stored
 from dpc.runtime.device import DeviceArray, Storage
 from dpc.runtime.foreign import adopt_all
-from dpc.runtime.ragged import Ragged, map_columns
+from dpc.runtime.ragged import Ragged, map_columns, on_host
 from dpc.runtime.results import Publisher
 from dpc.runtime.select import get_backend
 
@@ -55,7 +54,7 @@ class Transfer(Publisher):
     def array(self, storage: Buffer, shape: tuple[int, ...], prim: Primitive) -> Any:
         if self.resident:
             if storage not in self.resident:
-                storage = _owned(storage)
+                storage = storage if storage.writable else self.backend.copy(storage)
                 self.resident.append(storage)
             return DeviceArray(storage, shape, prim)
         array = self.backend.download(storage)
@@ -76,10 +75,6 @@ class Transfer(Publisher):
         if storage not in self.known_offsets:
             self.known_offsets[storage] = self.array(storage, (count,), Prim.I64)
         return self.known_offsets[storage]
-
-
-def _owned(buffer: Buffer) -> Buffer:
-    return buffer if buffer.writable else buffer.backend.copy(buffer)
 
 
 class _DeviceOffsets(DeviceArray):
@@ -111,12 +106,10 @@ def _to_device(value: Any, backend: Backend) -> Any:
         return value
     if not isinstance(value, np.ndarray) or value.dtype.name not in BY_DTYPE:
         found = f"an array of {value.dtype}" if hasattr(value, "dtype") else type(value).__name__
-        raise TypeError(f"to_device takes NumPy arrays of primitives and Raggeds, not {found}")
+        raise TypeError(f"to_device takes arrays of primitives and Raggeds, not {found}")
     if not value.ndim:
         return value[()]
-    prim = BY_DTYPE[value.dtype.name]
-    elements = stored(cast_array(np.asarray(value), prim), prim)
-    return DeviceArray(_owned(backend.upload(elements)), value.shape, prim)
+    return DeviceArray.holding(np.asarray(value), BY_DTYPE[value.dtype.name], backend)
 
 
 def _shared_offsets(offsets: NDArray[np.int64] | DeviceArray, backend: Backend) -> DeviceArray:
@@ -130,18 +123,7 @@ def _shared_offsets(offsets: NDArray[np.int64] | DeviceArray, backend: Backend) 
 
 def to_host(value: Any) -> Any:
     """A value with each of its device arrays copied to a NumPy array."""
-    return map_columns(_to_host, value)
-
-
-def _to_host(value: Any) -> Any:
-    if isinstance(value, Ragged):
-        return Ragged._trusting(_to_host(value.offsets), value._total, to_host(value.values))
-    if not isinstance(value, DeviceArray):
-        return value
-    backend = value.buffer.backend
-    with backend.active():
-        # A download may share the buffer's memory, which has to stay as it is.
-        return backend.download(backend.copy(value.buffer)).view(value.dtype).reshape(value.shape)
+    return map_columns(on_host, value)
 
 
 def synchronize(backend: str = "cuda") -> None:
