@@ -69,7 +69,7 @@ class DeviceArray:
         """A download may share the buffer's memory, so it is made of a copy."""
         backend = self.buffer.backend
         with backend.active():
-            elements = backend.download(backend.copy(self.buffer))
+            elements = backend.download(backend.copy(self.ready()))
         return elements.view(self.dtype).reshape(self.shape)
 
     def ready(self) -> Buffer:

@@ -146,3 +146,11 @@ def test_another_librarys_array_goes_to_a_device():
     rows = dpc.to_device(pa.array([[1, 2], [], [3]]), "cpu")
     assert isinstance(rows.values, dpc.DeviceArray)
     assert dpc.to_host(rows).tolist() == [[1, 2], [], [3]]
+
+
+@on_cuda
+def test_to_host_waits_for_another_librarys_write(backend):
+    theirs = GpuArray(MATRIX[0])
+    rows = dpc.Ragged([0, 3], theirs)
+    theirs.send(MATRIX[1])
+    assert dpc.to_host(rows).tolist() == [[3, 4, 5]]
