@@ -12,7 +12,7 @@ from dpc.lang.packed import Leaf, Packed, Rows
 from dpc.lang.prims import Half, Prim, Primitive
 from dpc.lang.signature import SumOf
 from dpc.runtime import variants
-from dpc.runtime.casting import Misfit, cast_array, cast_list, cast_scalar, stored
+from dpc.runtime.casting import Misfit, cast_array, cast_list, cast_scalar, stored, unmasked
 from dpc.runtime.device import DeviceArray, Storage, readable
 from dpc.runtime.layout import UNIT, Layout
 from dpc.runtime.ragged import Ragged
@@ -82,10 +82,7 @@ def _bytes(text: str | bytes) -> NDArray[np.uint8]:
 
 
 def _from_numpy(array: NDArray[Any], layout: Layout) -> list[Packed[Storage]]:
-    if type(array) is not np.ndarray:
-        if np.ma.is_masked(array):
-            raise Misfit(ValueError, "the array has masked elements")
-        array = np.asarray(array)
+    array = unmasked(array)
     if array.ndim == layout.rank and layout.stored_as and not array.dtype.hasobject:
         elements = stored(cast_array(array, layout.stored_as), layout.stored_as)
         return [Packed(_regular_dims(array.shape, layout), elements)]

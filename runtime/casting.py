@@ -60,6 +60,18 @@ def _describe(value: object) -> str:
     return f"a value of type {type(value).__name__}"
 
 
+def unmasked(array: NDArray[Any], *place: int) -> NDArray[Any]:
+    """A plain view of an array of any subclass. NumPy itself would drop a mask in silence."""
+    if type(array) is np.ndarray:
+        return array
+    if array.dtype.names:
+        for name in array.dtype.names:
+            unmasked(array[name], *place)
+    elif np.ma.is_masked(array):
+        raise Misfit(ValueError, "the array has masked elements", *place)
+    return np.asarray(array)
+
+
 def _kinds(prim: Primitive) -> str:
     """The kinds of NumPy dtype that cast to a primitive."""
     return "fiu" if prim.is_float else "iu" if prim.is_integer else "b"
@@ -67,6 +79,7 @@ def _kinds(prim: Primitive) -> str:
 
 def cast_scalar(value: Any, prim: Primitive, *place: int) -> Scalar:
     if isinstance(value, np.generic | np.ndarray):
+        value = unmasked(value, *place) if isinstance(value, np.ndarray) else value
         if value.ndim or value.dtype.kind not in _kinds(prim):
             raise Misfit.expected(prim, value, *place)
         value = float(value) if value.dtype.kind == "f" else value.item()

@@ -8,16 +8,18 @@ from typing import Any
 import numpy as np
 
 from dpc.runtime import columnar
-from dpc.runtime.casting import Misfit
+from dpc.runtime.casting import Misfit, unmasked
 from dpc.runtime.device import DeviceArray
 from dpc.runtime.layout import Layout
 from dpc.runtime.ragged import Ragged, map_columns
 
-_OWN = (np.ndarray, np.generic, Ragged, DeviceArray)
+_OWN = (np.generic, Ragged, DeviceArray)
 
 
 def adopt(value: Any, layout: Layout | None) -> Any:
     """Gives back any other value as it is. Raises Misfit."""
+    if isinstance(value, np.ndarray):
+        return unmasked(value)
     if isinstance(value, _OWN):
         return value
     kind = type(value)

@@ -63,6 +63,7 @@ class Ragged:
     @classmethod
     def from_lists(cls, rows: Sequence[Sequence[Any]]) -> Ragged:
         """Lists inside the rows become further Raggeds; tuples and dicts become columns."""
+        rows = [_adopted(row, "a row") if isinstance(row, np.ndarray) else row for row in rows]
         return cls(offsets_of([len(row) for row in rows]), _column([*chain.from_iterable(rows)]))
 
     @property
@@ -184,7 +185,7 @@ def _variants(columns: dict[str, Any]) -> list[Any]:
 
 
 def _adopted(value: Any, name: str) -> Any:
-    if isinstance(value, np.ndarray | list | Ragged):
+    if type(value) is np.ndarray or isinstance(value, list | Ragged):
         return value
     from dpc.runtime.foreign import adopt_all
 
@@ -193,7 +194,7 @@ def _adopted(value: Any, name: str) -> Any:
 
 def _slice(column: Any, start: int, end: int) -> Any:
     if not isinstance(column, list | Ragged | DeviceArray):
-        given, column = column, np.asanyarray(column)
+        given, column = column, np.asarray(column)
         if not column.ndim:
             raise TypeError(f"values must be arrays, not {type(given).__name__}")
     if end > len(column):

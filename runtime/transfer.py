@@ -109,7 +109,7 @@ def _to_device(value: Any, backend: Backend) -> Any:
         raise TypeError(f"to_device takes arrays of primitives and Raggeds, not {found}")
     if not value.ndim:
         return value[()]
-    return DeviceArray.holding(np.asarray(value), BY_DTYPE[value.dtype.name], backend)
+    return DeviceArray.holding(value, BY_DTYPE[value.dtype.name], backend)
 
 
 def _shared_offsets(offsets: NDArray[np.int64] | DeviceArray, backend: Backend) -> DeviceArray:

@@ -154,3 +154,25 @@ def test_to_host_waits_for_another_librarys_write(backend):
     rows = dpc.Ragged([0, 3], theirs)
     theirs.send(MATRIX[1])
     assert dpc.to_host(rows).tolist() == [[3, 4, 5]]
+
+
+@pytest.mark.parametrize(
+    "take",
+    [
+        lambda array: dpc.to_device(array, "cpu"),
+        lambda array: dpc.Ragged([0, 3], array).values,
+        lambda array: dpc.Ragged(array, np.arange(2)).offsets,
+        lambda array: dpc.Ragged.from_lists([array]).values,
+        lambda array: _same("[][?]i64")([array]).values,
+        lambda array: _same("[]i64")(list(array)),
+        lambda array: _same("[]{x: i64}")(array.view([("x", np.int64)]))["x"],
+    ],
+)
+def test_a_mask_is_never_dropped(take):
+    assert take(np.ma.masked_equal(np.arange(3), 7)).tolist() == [0, 1, 2]
+    with pytest.raises(ValueError, match="masked"):
+        take(np.ma.masked_equal(np.arange(3), 1))
+
+
+def _same(type):
+    return dpc.compile(f"entry main (x: {type}) = x", backend="interp").main
