@@ -144,7 +144,9 @@ def export(array: Any, builder: Builder) -> Any:
     if isinstance(array, Ragged):
         return builder.lists(array.offsets, export(array.values, builder))
     if isinstance(array, list):
-        return export(Ragged.from_lists([array]).values, builder)
+        if isinstance(columns := Ragged.from_lists([array]).values, list):
+            raise TypeError("a list of constructors has no columns; pass it through an entry point")
+        return export(columns, builder)
     if isinstance(array, np.ndarray) and array.dtype.names:
         fields = {name: array[name] for name in array.dtype.names}
         return export(with_rank(fields, array.ndim), builder)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import chain, pairwise
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -225,4 +226,8 @@ def _column(elements: list[Any]) -> Any:
         if any(element.keys() != first.keys() for element in elements):
             raise ValueError(f"every record must have the fields of the first: {', '.join(first)}")
         return {name: _column([element[name] for element in elements]) for name in first}
-    return np.array(elements)
+    column = np.array(elements)
+    if elements and column.dtype.kind == "f" and all(isinstance(x, Integral) for x in elements):
+        # NumPy rounds to floats where integers of 2^63 and more meet signed ones.
+        return np.array(elements, np.uint64 if min(elements) >= 0 else object)
+    return column

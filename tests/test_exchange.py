@@ -176,3 +176,14 @@ def test_a_mask_is_never_dropped(take):
 
 def _same(type):
     return dpc.compile(f"entry main (x: {type}) = x", backend="interp").main
+
+
+def test_large_integers_in_lists_stay_exact():
+    hashes = [[1, 2**63 + 1], []]
+    assert _same("[][?]u64")(dpc.Ragged.from_lists(hashes)).tolist() == hashes
+    assert dpc.Ragged.from_lists([[-1, 2**63 + 1]]).tolist() == [[-1, 2**63 + 1]]
+
+
+def test_a_list_of_constructors_is_not_exported():
+    with pytest.raises(TypeError, match="list of constructors"):
+        dpc.Ragged.from_lists([["#none", ("#some", 1)]]).to_arrow()
