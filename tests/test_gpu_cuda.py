@@ -1,9 +1,10 @@
-"""How the cuda back end lives in a process: its pool, its threads and its exit."""
+"""How the cuda back end lives in a process: its pool, its threads, its children and its exit."""
 
 import subprocess
 import sys
 
 import pytest
+from process_support import printed_by
 
 from dpc.lang.prims import Prim
 from dpc.runtime.select import get_backend
@@ -40,3 +41,19 @@ def test_memory_is_reused_once_its_buffer_is_dead(backend):
         assert second.address != address
         del first
         assert device.allocate(Prim.I32, 99_999).address == address
+
+
+def test_a_forked_child_is_told_to_spawn_and_the_parent_goes_on(backend):
+    script = """
+        import warnings
+        warnings.simplefilter("ignore", DeprecationWarning)  # Of a fork among threads.
+        main = dpc.compile("entry main (xs: []i32) = map (+ 1) xs", backend="cuda").main
+        resident = main(dpc.to_device(np.int32([1, 2])))
+        if not os.fork():
+            print(problem(main, [1, 2]), problem(dpc.to_host, resident), sep="\\n", flush=True)
+            os._exit(0)
+        os.wait()
+        print(main(resident).tolist())
+    """
+    refusal = "CUDA does not survive a fork: start the process with spawn"
+    assert printed_by(script) == [refusal, refusal, "[3, 4]"]
