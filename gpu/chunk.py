@@ -4,8 +4,8 @@ What an operation makes for each position stays in the registers of the position
 it makes for each row stays in shared memory. Only outputs that are not private are written too.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 
 from dpc.flatten.segmented import RowChain, SegOp, SegRed, has_checks
 from dpc.gpu.block import Attempts, Values, primitive, safe_combiner, tile_scan
@@ -15,7 +15,7 @@ from dpc.gpu.operation import Element, Operation
 from dpc.gpu.row_use import row_variables
 from dpc.gpu.scalar_code import Place, ScalarCode
 from dpc.gpu.shape import Shape, operator_code
-from dpc.gpu.tiles import Slot, Tile
+from dpc.gpu.tiles import Slot, Tile, share_rows
 from dpc.lang.core import Var
 from dpc.lang.prims import Op, Prim
 
@@ -82,12 +82,8 @@ class Chunk:
         k = self._k
         return Place(k.shared(var.name, var.prim, self._room), k.const(1) - self._tile.first_row)
 
-    @contextmanager
-    def _each_row(self) -> Iterator[Val]:
-        k, tile = self._k, self._tile
-        count = (tile.end_row - tile.first_row).cast(Prim.I32)
-        with k.count(self._thread, count, k.threads) as index:
-            yield tile.first_row + index.cast(Prim.I64)
+    def _each_row(self) -> AbstractContextManager[Val]:
+        return share_rows(self._thread, self._tile.first_row, self._tile.end_row)
 
     def _find_rows(self) -> tuple[list[Val], list[Val]]:
         """Gives the heads, and the number of the row before this thread's items and at each."""

@@ -16,6 +16,7 @@ from typing import NamedTuple, Protocol
 from dpc.gpu.builder import Val
 from dpc.gpu.ranges import WHOLE, Range, is_power_of_two, unwrapped
 from dpc.gpu.uniformity import Spread
+from dpc.gpu.words import unsigned
 from dpc.lang.prims import Op, Prim
 
 Pattern = str | int | tuple[Op, *tuple["Pattern", ...]]
@@ -57,8 +58,7 @@ EQ, NE, LT, LE = Op.EQ, Op.NE, Op.LT, Op.LE
 _BOOL, _I64, _WIDE = [Prim.BOOL], [Prim.I64], [Prim.I64, Prim.U64]
 _FLOATS = [prim for prim in Prim if prim.is_float]
 _INTEGERS = [prim for prim in Prim if prim.is_integer]
-_UNSIGNED = {Prim.I8: Prim.U8, Prim.I16: Prim.U16, Prim.I32: Prim.U32, Prim.I64: Prim.U64}
-_SIGNED = list(_UNSIGNED)
+_SIGNED = [prim for prim in _INTEGERS if prim.is_signed]
 _NARROW = WHOLE[Prim.I32]
 # The low bits of their results depend only on the low bits of their operands.
 _BITWISE_OR_RING = ADD, SUB, MUL, AND, OR, XOR
@@ -141,7 +141,7 @@ def _is_reduced(m: Match) -> bool:
 
 
 def _unsigned(op: Op, m: Match) -> Val:
-    return _apply(op, *(term.cast(_UNSIGNED[m.prim]) for term in (m.x, m.y))).cast(m.prim)
+    return _apply(op, *(term.cast(unsigned(m.prim)) for term in (m.x, m.y))).cast(m.prim)
 
 
 _DIVISION = [
@@ -225,10 +225,10 @@ def _truncated_first(op: Op, m: Match) -> Val:
 
 def _is_below(index: Val, size: Val) -> Val:
     """`0 <= index < size` as one comparison, since a negative index is huge when unsigned."""
-    unsigned = _UNSIGNED[index.prim]
+    prim = unsigned(index.prim)
     if size.prim.size > index.prim.size:
         size = size.min(WHOLE[index.prim].high + 1)
-    return index.cast(unsigned) < size.max(0).cast(unsigned)
+    return index.cast(prim) < size.max(0).cast(prim)
 
 
 def _has_room(m: Match) -> bool:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 
 from dpc.flatten.segmented import SegOp
@@ -57,6 +57,14 @@ def run_of_tiles(count: Val) -> tuple[Val, Val]:
     return first, (first + length).min(count)
 
 
+@contextmanager
+def share_rows(thread: Val, first: Val, end: Val) -> Iterator[Val]:
+    """A loop that shares some of a tile's rows among the threads."""
+    k = thread.builder
+    with k.count(thread, (end - first).cast(Prim.I32), k.threads) as index:
+        yield first + index.cast(Prim.I64)
+
+
 class Tiles(ABC):
     """Starts a kernel, whose first parameters are the operation's and the number of tiles."""
 
@@ -95,11 +103,8 @@ class Tiles(ABC):
         tile.store(self.operation.saves, [element.saved for element in elements])
         return Items(elements, heads)
 
-    @contextmanager
-    def each_row(self, first: Val, end: Val) -> Iterator[Val]:
-        """A loop that shares some of a tile's rows among the threads."""
-        with self.k.count(self.thread, (end - first).cast(Prim.I32), self.shape.threads) as index:
-            yield first + index.cast(Prim.I64)
+    def each_row(self, first: Val, end: Val) -> AbstractContextManager[Val]:
+        return share_rows(self.thread, first, end)
 
     def is_last(self, tile: Tile) -> Val:
         """True in the one thread that knows the value of a scan at the end of the space."""

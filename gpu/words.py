@@ -1,4 +1,4 @@
-"""Any scalar as one or two u32s, which is what shuffles and messages between blocks move."""
+"""Any scalar as one or two u32s, for code that moves values of all types alike."""
 
 from collections.abc import Iterator
 
