@@ -11,7 +11,7 @@ from dpc.flatten.host import Host
 from dpc.flatten.launch import seg_partition
 from dpc.flatten.levels import Nested, RegularCut
 from dpc.flatten.storage import collect, is_costly, materialise
-from dpc.flatten.terms import Substitution, Term
+from dpc.flatten.terms import Substitution, Term, reachable
 from dpc.lang.prims import Op, Prim
 
 
@@ -28,14 +28,14 @@ def as_partition(
         return None
     key = keep.bare.args[keep.bare.args[0] is classes.index].after(keep.guards)
     parts = [level.length, key, *as_terms(values)]
-    # Pins mention the class too, so its absence shows only in that its value makes no difference.
-    first, second = (Substitution({classes.index: host.terms.number(n)}).all(parts) for n in (0, 1))
-    if first != second:
+    if classes.index in reachable(parts):
         return None
+    # Only pins mention the class now, and any value for it removes those.
+    length, *unpinned = Substitution({classes.index: host.terms.number(0)}).all(parts)
     # With no classes, the program would not have evaluated any element.
     none = classes.length.equals(0)
-    source = extend(host, classes.parent, none.select(host.terms.number(0), first[0]))
-    key, *scalars = Substitution({level.index: source.index}).all(first[1:])
+    source = extend(host, classes.parent, none.select(host.terms.number(0), length))
+    key, *scalars = Substitution({level.index: source.index}).all(unpinned)
     if is_costly(host, key):
         (key,) = as_terms(materialise(host, source, [key]))
     inside = key.cast(Prim.U64) < classes.length.cast(Prim.U64)

@@ -40,6 +40,21 @@ def test_a_reduction_of_all_that_the_rows_keep(backend, shape):
     assert module.each([rows, rows[::-1]]).tolist() == [572, 572]
 
 
+def test_a_filter_for_each_class_may_use_the_class_elsewhere(backend):
+    source = r"""
+    def each k (keep: i64 -> i64 -> bool) xs = tabulate k (\c -> filter (keep c) xs)
+    entry in_key xs k = each k (\c x -> x + c / 2 == c) xs
+    entry in_value (xs: []i64) k =
+      tabulate k (\c -> map (.1) (filter (\(x, _) -> x == c) (map (\x -> (x, c / 2)) xs)))
+    entry in_check xs k = each k (\c x -> assert (c < 2) x == c) xs
+    """
+    module, xs = dpc.compile(source, backend), [0, 1, 2, 3, 1]
+    assert module.in_key(xs, 4).tolist() == [[0], [1, 1], [1, 1], [2]]
+    assert module.in_value(xs, 4).tolist() == [[0], [0, 0], [1], [1]]
+    with pytest.raises(dpc.RunError, match="ssertion"):
+        module.in_check(xs, 4)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("comparison", COMPARISONS)
 @pytest.mark.parametrize("holds", [True, False])
