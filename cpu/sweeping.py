@@ -77,7 +77,8 @@ class Sweeper:
         op = operation.op
         assert op.action
         saved = {save.value: save.output for save in op.saves if save.output not in self.streams}
-        values = [*dict.fromkeys(variables(op.action.values))]
+        # Loading binds a variable anew, and other code may still need a scalar of the host.
+        values = [v for v in dict.fromkeys(variables(op.action.values)) if v not in op.inputs]
         loads = self._stage(operation, op.per_element, op.saves, values, saved)
         rest = seg.SegOp(op.space, (), loads, (), op.action, op.span)
         return Operation(operation.k, rest, operation.code)

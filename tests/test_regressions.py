@@ -3,6 +3,7 @@
 import itertools
 import operator
 
+import numpy as np
 import pytest
 
 import dpc
@@ -53,6 +54,20 @@ def test_a_filter_for_each_class_may_use_the_class_elsewhere(backend):
     assert module.in_value(xs, 4).tolist() == [[0], [0, 0], [1], [1]]
     with pytest.raises(dpc.RunError, match="ssertion"):
         module.in_check(xs, 4)
+
+
+def test_a_scalar_that_is_reduced_can_be_used_again():
+    """There are rows for several tiles, which gather onto the stack."""
+    source = r"""
+    def totals (table: []i64) least (row: []i64) =
+      map (\x -> (table[x], least)) row
+      |> reduce (\(a, b) (c, d) -> (a + c, i64.max b d)) (0, least)
+    entry main (rows: [][]i64) table least = unzip (map (totals table least) rows)
+    """
+    rows = np.arange(90_000).reshape(-1, 3) % 5
+    sums, greatest = dpc.compile(source, "cpu").main(rows, np.arange(5) * 2, 7)
+    assert np.array_equal(sums, rows.sum(axis=1) * 2)
+    assert np.array_equal(greatest, np.full(len(rows), 7))
 
 
 @pytest.mark.slow
