@@ -56,7 +56,7 @@ def _teams(frame: Frame, stmt: Stmt) -> tuple[Teams, bool]:
     is_loop = isinstance(stmt.exp, core.For | core.While)
     if not (is_loop or stmt.attribute == "sequential" or has_parallelism(inner)):
         return (), False
-    # A kernel has no stack, and a sort has kernels of its own.
+    # A team cannot invoke a procedure, and a sort has kernels of its own.
     if frame.sequential or frame.host.outer or makes_calls([stmt]) or sorts([stmt]):
         return (), False
     if (asked := _ASKED.get(stmt.attribute, frame.unit.forced)) is not None:
