@@ -113,7 +113,7 @@ class _Kernel:
         k, op, block = self.team.k, layout.op, block_number(self.team.k)
         self.entry = ScalarCode(k)
         self.entry.declare(op.entry.params, ())
-        self.limit, self.run, self.runs = (k.scalar_param(Prim.I64) for _ in range(3))
+        self.limit, self.run, self.runs, self.room = (k.scalar_param(Prim.I64) for _ in range(4))
         self.order = k.memory_param("order", Prim.I64, False)
         self.tickets = k.memory_param("tickets", Prim.I64, True)
         self.outputs = [
@@ -131,6 +131,7 @@ class _Kernel:
         self.procedure = k.scalar_param(Prim.I64)
         self.free = {prim: k.scalar_param(Prim.I64) for prim in layout.prims}
         self.tops = {key: k.scalar_param(Prim.I64) for key in layout.results if key[0]}
+        self.ends = {key: k.scalar_param(Prim.I64) for key in self.tops}
         self.args = {key: self._argument(*key[:2]) for key in layout.params}
 
     def _argument(self, is_buffer: bool, prim: Prim) -> Val | Place:
@@ -151,6 +152,7 @@ class _Kernel:
         lane: Val | None,
         free: Sequence[Val],
         tops: dict[Key, Cell],
+        ends: dict[Key, Val],
     ) -> list[Val]:
         """Gives each scalar result, and where each array starts. That stays on its stack."""
         k, callee, passed = self.team.k, self.layout.op.callees[name], dict(self.args)
@@ -160,7 +162,7 @@ class _Kernel:
             else:
                 passed[key] = code.places[arg] if key[0] or lane is None else code.load(arg, lane)
         own: list[Val | ir.Memory] = [k.const(self.layout.number(name)), *free]
-        own += [top.get() for top in tops.values()]
+        own += [*(top.get() for top in tops.values()), *ends.values()]
         for part in passed.values():
             own += [part] if isinstance(part, Val) else [part.memory, part.at(k.const(0))]
         k.require(k.define(Prim.BOOL, ir.HasStack), self.layout.op.span, [])
@@ -194,14 +196,21 @@ def _take_lanes(kernel: _Kernel) -> None:
     tops = {key: Cell(kernel.stacks[key].start) for key in kernel.tops}
 
     def draw() -> Val:
-        ticket.set(k.define(Prim.I64, lambda target: ir.Draw(target, kernel.tickets)))
+        """Each run gets the same room, so whether one gives up does not depend on who draws it."""
+        has_room = k.const(True, Prim.BOOL)
+        for key, top in tops.items():
+            has_room &= top.get() + kernel.room <= kernel.stacks[key].stop
+        ticket.set(kernel.runs)
+        with k.when(has_room):
+            ticket.set(k.define(Prim.I64, lambda target: ir.Draw(target, kernel.tickets)))
         return ticket.get() < kernel.runs
 
     with k.repeat(draw):
+        ends = {key: top.get() + kernel.room for key, top in tops.items()}
         first = k.load(kernel.order, ticket.get()) * kernel.run
         with k.count(first, (first + kernel.run).min(lanes)) as lane:
             own = lane if op.is_lifted else None
-            results = kernel.call(op.name, kernel.entry, op.entry.params, own, free, tops)
+            results = kernel.call(op.name, kernel.entry, op.entry.params, own, free, tops, ends)
             k.store_all(kernel.outputs, lane, results)
 
 
@@ -231,13 +240,9 @@ class _Activation(TeamHost):
         kernel, code, results = self._kernel, self._code, self._body.results
         for number, (key, atom) in enumerate(zip(_keys(results), results, strict=True)):
             if isinstance(atom, Var) and atom.type.rank:
-                stack, top, count = (
-                    kernel.stacks[key],
-                    kernel.tops[key],
-                    code.scalar(results[number - 1]),
-                )
-                self._arena.give_up_unless(count + self._team.size <= stack.stop - top)
-                copy(self._team, code.places[atom], Place(stack.memory, top), count)
+                top, count = kernel.tops[key], code.scalar(results[number - 1])
+                self._arena.give_up_unless(count + self._team.size <= kernel.ends[key] - top)
+                copy(self._team, code.places[atom], Place(kernel.stacks[key].memory, top), count)
             else:
                 self._k.store(*kernel.answer(key), code.scalar(atom))
 
@@ -274,7 +279,8 @@ class _Activation(TeamHost):
 
     def _call(self, stmt: seg.Invoke, lane: Val | None) -> list[Val]:
         free = [cell.get() for cell in self._arena.free.values()]
-        return self._kernel.call(stmt.procedure, self._code, stmt.args, lane, free, self._tops)
+        kernel, tops = self._kernel, self._tops
+        return kernel.call(stmt.procedure, self._code, stmt.args, lane, free, tops, kernel.ends)
 
     def _call_each(self, stmt: seg.Invoke, keys: Sequence[Key], starts: dict[Key, Val]) -> None:
         """Each scalar that a lane gives fills a column. An array's size makes that its offsets."""

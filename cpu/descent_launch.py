@@ -58,26 +58,37 @@ class DescentPlan(Plan):
     ) -> bool | list[Any]:
         lanes, heaviest, total = len(weights), int(weights.max()), int(weights.sum())
         run = ceiling(lanes, _RUNS_PER_THREAD * machine.threads)
-        order = np.argsort(-np.add.reduceat(weights, np.arange(0, lanes, run)), kind="stable")
-        threads = min(machine.threads, len(order))
-        room = {prim: _DATA_ROOM if prim in self.data else _OTHER_ROOM for prim in self.arenas}
-        stacked = 2 * heaviest + min(total, 2 * total // threads)
-        wanted: list[tuple[Prim, int | None]] = [(p, room[p] * heaviest) for p in self.arenas]
-        wanted += [(prim, stacked if is_array else None) for is_array, prim in self.answers]
+        runs = np.add.reduceat(weights, np.arange(0, lanes, run))
+        threads, arrays = min(machine.threads, len(runs)), sum(array for array, _ in self.answers)
+        # A thread's stack has a share for the results of finished runs, and room for one more.
+        share = _padded(3 * arrays * total // (2 * threads))
+        room = _padded(int(runs.max()) + heaviest)
+        factors = {prim: _DATA_ROOM if prim in self.data else _OTHER_ROOM for prim in self.arenas}
+        sizes = [(prim, _padded(factor * heaviest)) for prim, factor in factors.items()]
+        sizes += [(prim, share + room if array else ANSWER_STRIDE) for array, prim in self.answers]
         try:
-            regions = [_region(machine, prim, size, threads) for prim, size in wanted]
+            regions = [(machine.allocate(prim, size * threads), size) for prim, size in sizes]
         except RunError:  # The flat version may need less.
             return True
         kinds = [self.answers[place] for place in self.results]
         outputs = [machine.allocate(Prim.I64 if array else prim, lanes) for array, prim in kinds]
-        tickets, arrays = machine.zeros(Prim.I64, 1), sum(array for array, _ in self.answers)
-        shared = max(self.tile, 4 * heaviest), run, len(order), machine.upload(order), tickets
-        own: list[Any] = [0] * (1 + len(self.arenas) + arrays)
+        order, tickets = (
+            machine.upload(np.argsort(-runs, kind="stable")),
+            machine.zeros(Prim.I64, 1),
+        )
+        shared = max(self.tile, 4 * heaviest), run, len(runs), room, order, tickets
+        own: list[Any] = [0] * (1 + len(self.arenas) + 2 * arrays)
         own += [part for is_buffer in self.blank for part in [tickets] * is_buffer + [0]]
         try:
             flat = [part for region in regions for part in region]
             self.routine.launch(machine, threads, *args, *shared, *outputs, *flat, *own)
         except GaveUp:
+            return True
+        if machine.download(tickets)[0] < len(runs):
+            return True
+        # Results beyond all shares fit only by luck, and the flat version may round differently.
+        lengths = [outputs[at - 1] for at, (is_array, _) in enumerate(kinds) if is_array]
+        if threads > 1 and sum(machine.download(each).sum() for each in lengths) > share * threads:
             return True
         return self._packed(machine, outputs, [stack for stack, _ in regions[len(self.arenas) :]])
 
@@ -109,7 +120,5 @@ class DescentPlan(Plan):
         return results
 
 
-def _region(machine: Machine, prim: Prim, size: int | None, threads: int) -> tuple[Array, int]:
-    """Memory with a part for each thread, and the size of that. With none, it is for a scalar."""
-    each = ANSWER_STRIDE if size is None else min(size + _LEAST_ROOM, _MOST_ROOM) & -ANSWER_STRIDE
-    return machine.allocate(prim, each * threads), each
+def _padded(size: int) -> int:
+    return min(size + _LEAST_ROOM, _MOST_ROOM) & -ANSWER_STRIDE

@@ -86,6 +86,14 @@ def test_what_outgrows_the_arena_goes_to_the_host(module, outcomes):
     assert outcomes[0] == "gave up" and outcomes[-1] == "done"
 
 
+def test_results_near_the_limit_always_go_the_same_way(module, outcomes):
+    for lanes in (50, 200, 800):
+        outcomes.clear()
+        assert {len(module.trees([9] * lanes).values) for _ in range(5)} == {105 * lanes}
+        assert outcomes == outcomes[: len(outcomes) // 5] * 5
+        assert outcomes[0] == "done" or lanes > 50
+
+
 def test_what_outgrows_the_stack_goes_to_the_host(module, outcomes):
     assert module.depths([3, 20_000, 0]).tolist() == [3, 20_000, 0]
     assert set(outcomes) == {"gave up"} and len(outcomes) < 30
