@@ -2,8 +2,9 @@
 
     python tests/fuzz.py source|text|binary [-max_total_time=600] [other libFuzzer options]
 
-A finding is any exception but a report of bad input, a run of over 10 seconds, or over 2 GB. It is
-saved in the working folder, and runs again by itself if its file is given as an option.
+A finding is any exception but a report of bad input, a run of over 10 seconds, or over 6 GB. It is
+saved in the working folder, and runs again by itself if its file is given as an option. Atheris
+leaks the result of each comparison of arrays, which comes to about 4 GB in ten minutes.
 """
 
 import re
@@ -112,7 +113,7 @@ def main():
             for number, seed in enumerate(seeds()):
                 Path(corpus, str(number)).write_bytes(seed)
             options.append(corpus)
-        atheris.Setup([sys.argv[0], "-timeout=10", "-rss_limit_mb=2048", *options], target)
+        atheris.Setup([sys.argv[0], "-timeout=10", "-rss_limit_mb=6144", *options], target)
         atheris.Fuzz()
 
 
