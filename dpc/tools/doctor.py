@@ -30,7 +30,7 @@ def doctor() -> bool:
             verdict += "\nis the default" if fault else ", and is the default"
         print(_item(name, verdict))
     print("\nOptional extras")
-    for extra, packages in _extras().items():
+    for extra, packages in sorted(_extras().items()):
         versions = {package: _version(package) for package in packages}
         if missing := [package for package in packages if not versions[package]]:
             print(_item(extra, f"lacks {', '.join(missing)}: pip install 'dpc[{extra}]'"))
