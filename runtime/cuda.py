@@ -49,7 +49,7 @@ class CudaBackend(Backend):
         self._lock = threading.RLock()
         self._depth = 0
         self._pool = Pool()
-        self._functions: dict[str, driver.Function] = {}
+        self._functions: dict[tuple[str, str], driver.Function] = {}
         # What may go wrong in each launch since the last wait. Launch n is at n - 1.
         self._unchecked: list[tuple[Failure, ...]] = []
         self._process = os.getpid()
@@ -147,10 +147,10 @@ class CudaBackend(Backend):
     def _function(self, kernel: Kernel) -> driver.Function:
         """Modules stay loaded, since a queued launch may outlive its program."""
         ptx = to_ptx(kernel, self.arch)
-        if ptx not in self._functions:
-            own = [
-                "P" if isinstance(p, Memory) else stored(p.prim).dtype.char for p in kernel.params
-            ]
+        # PTX gives only the widths of parameters, and pycuda packs each by its type.
+        own = ("P" if isinstance(p, Memory) else stored(p.prim).dtype.char for p in kernel.params)
+        formats = "".join(own) + "q" * len(measured(kernel)) + "Pq"
+        if (ptx, formats) not in self._functions:
             function = driver.module_from_buffer(ptx.encode()).get_function(kernel.name)
-            self._functions[ptx] = function.prepare([*own, *"q" * len(measured(kernel)), "P", "q"])
-        return self._functions[ptx]
+            self._functions[ptx, formats] = function.prepare(formats)
+        return self._functions[ptx, formats]

@@ -70,6 +70,14 @@ def test_a_scalar_that_is_reduced_can_be_used_again():
     assert np.array_equal(greatest, np.full(len(rows), 7))
 
 
+@pytest.mark.parametrize("bits", [16, 32, 64])
+def test_kernels_that_differ_only_in_the_types_of_their_scalars(backend, bits):
+    """Each only moves bits, so their machine code may be the same."""
+    for kind, x in [("f", 1.5), ("u", 2**bits - 1), ("i", -2)]:
+        source = f"entry main (n: i64) (x: {kind}{bits}) = replicate n x"
+        assert dpc.compile(source, backend).main(3, x).tolist() == [x] * 3
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("comparison", COMPARISONS)
 @pytest.mark.parametrize("holds", [True, False])
