@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dpc.cpu.plan import Machine, Plan, Routine
+from dpc.cpu.target import CACHE_LINE
 from dpc.gpu.lane_sizing import Sizing
 from dpc.gpu.size import Size, ceiling
 from dpc.lang.failure import GaveUp
@@ -13,7 +14,6 @@ from dpc.lang.prims import Prim
 # Outputs that are larger than a last-level cache's share go past the caches, which spares reading
 # each line before it is written. That made a copy 1.45 times as fast.
 STREAMED_BYTES = 1 << 24
-_CACHE_LINE = 64
 _TILES_PER_THREAD = 8  # Enough to even out the threads.
 
 
@@ -104,7 +104,7 @@ class HistPlan(Plan):
         copies = min(machine.threads, tiles, self.tiling.total(args) // (2 * bins + 1))
         if copies <= 1:
             return self.main.launch(machine, 1, *args, tiles, 0, *args[-len(self.prims) :])
-        stride = bins + _CACHE_LINE
+        stride = bins + CACHE_LINE
         scratch = [machine.allocate(prim, copies * stride) for prim in self.prims]
         self.main.launch(machine, copies, *args, tiles, stride, *scratch)
         blocks = min(copies, bins // self.tiling.size + 1)

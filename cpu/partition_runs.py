@@ -6,7 +6,7 @@ Plain stores to many places wait for memory at each new cache line, which took t
 from collections.abc import Sequence
 
 from dpc.cpu.partition_steps import Read, distribute_by_slots
-from dpc.cpu.target import Target
+from dpc.cpu.target import CACHE_LINE, Target
 from dpc.gpu.builder import Cell, Val
 from dpc.gpu.kernel import Memory
 from dpc.gpu.scalar_code import Place
@@ -14,13 +14,12 @@ from dpc.gpu.team import Team
 from dpc.lang.prims import Prim
 
 _BATCH = 128  # The elements that `Runs.add` takes between flushes.
-_CACHE_LINE = 64
 _LEAST_RUN = 32
 _STACK_TILES = 8
 
 
 def _run_length(prims: Sequence[Prim]) -> int:
-    return max([_LEAST_RUN, *(_CACHE_LINE // prim.size for prim in prims)])
+    return max([_LEAST_RUN, *(CACHE_LINE // prim.size for prim in prims)])
 
 
 def most_bins(prims: Sequence[Prim], target: Target) -> int:

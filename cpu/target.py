@@ -5,6 +5,8 @@ from functools import cache, cached_property
 
 import llvmlite.binding as llvm
 
+CACHE_LINE = 64  # Bytes.
+
 
 @dataclass(frozen=True)
 class Target:

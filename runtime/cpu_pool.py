@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dpc.cpu.target import CACHE_LINE
 from dpc.lang.prims import Prim
 from dpc.runtime.pool import IdleBlocks, Lease, block_size
 from dpc.runtime.resources import available_memory
 
-CACHE_LINE = 64
 _SLACK = 16  # Elements.
 _SMALLEST_POOLED = 1 << 20  # Below this, malloc reuses memory by itself.
 _LARGEST_POOLED = 1 << 29
