@@ -15,6 +15,7 @@ from dpc.flatten.array_operators import lower_array_operators
 from dpc.flatten.chain_rows import chain_rows
 from dpc.flatten.flatten import Sharing, flatten
 from dpc.flatten.fuse import fuse
+from dpc.flatten.limit_totals import limit_totals
 from dpc.flatten.prune import prune
 from dpc.flatten.segmented import HostProgram, Version, operations
 from dpc.flatten.simplify import simplify
@@ -33,7 +34,7 @@ IR = TypeVar("IR")
 # Operators are recognised in simplified code, and rewriting them leaves more to simplify.
 CORE_PASSES = (simplify, lower_array_operators, simplify, sink_calls)
 # Only live operations are worth fusing, and fusion leaves buffers that nothing reads.
-SEGMENTED_PASSES = (prune, fuse, prune, chain_rows)
+SEGMENTED_PASSES = (prune, fuse, prune, chain_rows, limit_totals)
 # Placing a term takes a few frames for each operation in the longest chain that leads to it.
 _FRAMES = 1_000_000
 

@@ -11,6 +11,7 @@ from dpc.flatten.core_writer import INDEX, Atoms, Writer
 from dpc.flatten.traits import needs_kernels
 from dpc.lang import core
 from dpc.lang.core import Atom, Body, Lambda, Monoid, RowShape, Stmt, Type, Var, type_of
+from dpc.lang.overflow import Growth
 from dpc.lang.prims import TRUE, Op, Prim, i64
 from dpc.lang.traverse import free_in, rebuild, transform, variables, walk
 
@@ -125,6 +126,8 @@ def _hist_by_cell(w: Writer, exp: core.Hist, inner: Lambda) -> Atoms:
         return w.tabulate(width, shapes, lambda j: [*indices, j, *w.index(values, j)])
 
     grids = w.tabulate(exp.count, [(width, *shape) for shape in shapes], cells)
+    size = Growth(Op.MUL, exp.count, width)
+    grids = w.bind(core.Check(tuple(grids), size.fits(w.op), size.message), [g.type for g in grids])
     writes = [w.bind(core.Flatten(grid), [grid.type.row])[0] for grid in grids]
 
     def combined() -> Atoms:

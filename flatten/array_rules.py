@@ -10,7 +10,7 @@ from dpc.flatten.frame import Frame
 from dpc.flatten.grouping import as_partition
 from dpc.flatten.host import Filtered
 from dpc.flatten.launch import seg_check, seg_filter, seg_reduce, seg_scan, seg_sort
-from dpc.flatten.levels import Cut, Nested, RegularCut, Root, product_fits
+from dpc.flatten.levels import Cut, Nested, RegularCut, Root
 from dpc.flatten.monoids import Invariant, Operator
 from dpc.flatten.storage import collect, store
 from dpc.flatten.terms import Loop, Substitution, Term, assertions
@@ -128,13 +128,9 @@ def _flatten_regular(frame: Frame, array: Array) -> Value:
     host, count, width = frame.host, array.length, delayed.size(array, 1)
     if not frame.sequential and assertions(as_array(array.element).length.guards):
         _cells(frame, count, lambda i: as_array(array[i]).length)
-    message: list[str | Term] = [count, " rows of ", width, " elements are too many"]
-    fits = host.terms.assertion(product_fits(count, width).after(frame.pins), message, host.span)
-    if not frame.on_host:
-        return delayed.guarded(delayed.flatten_regular(array), [fits])
-    host.place(fits)
-    total = (count * width).bare
-    host.products[total, width.bare] = RegularCut(count.bare, width.bare, total)
+    if frame.on_host:
+        total = (count * width).bare
+        host.products[total, width.bare] = RegularCut(count.bare, width.bare, total)
     return delayed.flatten_regular(array)
 
 

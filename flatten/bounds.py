@@ -6,14 +6,15 @@ stencil. Once the maps are flattened it is a difference of loads, and no later p
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from math import inf
 
 from dpc.flatten.frame import Frame
 from dpc.flatten.levels import MOST_LANES, ancestry
 from dpc.flatten.terms import Load, Term
 from dpc.lang.prims import TRUE, Const, Op, Prim
 
-# Adding such constants to an index below MOST_LANES does not wrap.
-_LARGEST_SHIFT = 2**32
+# Adding such constants to an index into a short array does not wrap.
+_LARGEST_SHIFT, _SHORT = 2**32, 2**62
 
 
 @dataclass(slots=True)
@@ -46,6 +47,8 @@ def _residue(frame: Frame, condition: Term) -> Term:
     if head not in (Op.LE, Op.LT) or condition.args[0].prim is not Prim.I64:
         return condition
     left, right = condition.args
+    if isinstance(right.head, Const) and _magnitude(frame, left) < right.head.value:
+        return condition.table.atom(TRUE)
     index, shift = _split(right if head is Op.LE else left)
     if not (known := _bounds(frame, index)):
         return condition
@@ -128,12 +131,17 @@ def _counts(frame: Frame, index: Term) -> list[Term]:
 
 
 def _is_short(frame: Frame, count: Term) -> Term:
-    """A difference of offsets needs no test, since they count elements that are stored."""
-    summands, constant = count.summands()
-    offsets = [Load(cut.offsets) for cut in frame.host.cuts.values()]
-    is_row = sorted(summands.values()) == [-1, 1] and all(end.head in offsets for end in summands)
-    is_known = is_row and abs(constant) <= _LARGEST_SHIFT
-    return count.table.atom(TRUE) if is_known else count < MOST_LANES + 1
+    return count.table.atom(TRUE) if _magnitude(frame, count) < _SHORT else count < _SHORT
+
+
+def _magnitude(frame: Frame, term: Term) -> float:
+    """A bound on the absolute value of a sum of offsets, such as the length of some rows."""
+    summands, constant = term.summands()
+    for head in (summand.head for summand in summands):
+        cut = frame.host.cuts.get(head.buffer) if isinstance(head, Load) else None
+        if not cut or Load(cut.offsets) != head:
+            return inf
+    return abs(constant) + MOST_LANES * sum(map(abs, summands.values()))
 
 
 def _split(term: Term) -> tuple[Term, int]:

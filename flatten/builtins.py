@@ -10,6 +10,7 @@ from dpc.flatten.host import Host, buffer_var
 from dpc.flatten.launch import seg_map, seg_scan, seg_scatter
 from dpc.flatten.levels import (
     MOST_LANES,
+    TOO_MANY_LANES,
     ArmCut,
     Level,
     Nested,
@@ -83,6 +84,7 @@ def ragged_cut(
 def join(host: Host, rows: Nested, cells: Nested) -> Nested:
     """The level of all the cells of all the rows of each lane, as one row."""
     level, terms = rows.parent, host.terms
+    require_exact(host, cells)
     if isinstance(level, Root):
         return flat_level(host, cells.total)
     edges = flat_level(host, level.total + 1)
@@ -91,6 +93,12 @@ def join(host: Host, rows: Nested, cells: Nested) -> Nested:
     joined = Nested(level, cut, terms.binder())
     host.cuts[level.total, at_lane(level, terms.row)(joined.length)] = cut
     return joined
+
+
+def require_exact(host: Host, level: Nested) -> None:
+    """For regular rows that are to be found by offsets. `limit_totals` sees to ragged ones."""
+    if isinstance(level.cut, RegularCut) and isinstance(level.parent, Nested):
+        host.place(host.terms.assertion(level.total < MOST_LANES, [TOO_MANY_LANES], host.span))
 
 
 def prefix_sum(host: Host, level: Level, counts: Term, limit: int | None = None) -> Var:

@@ -159,9 +159,7 @@ def _slice(frame: Frame, exp: core.Slice) -> Array:
 
 
 def _concat(frame: Frame, first: Var, second: Var) -> Value:
-    host, joined = frame.host, delayed.concat(frame.array(first), frame.array(second))
-    if frame.on_host:
-        host.place(host.terms.assertion(~(joined.length < 0), ["too many elements"], host.span))
+    joined = delayed.concat(frame.array(first), frame.array(second))
     return delayed.keep_regular(joined, frame.array(first), first.type)
 
 

@@ -10,14 +10,12 @@ from dataclasses import dataclass, field
 
 from dpc.flatten.terms import Substitution, Term, Terms
 from dpc.lang.core import Var
+from dpc.lang.packed import OFFSET_LIMIT
 from dpc.lang.prims import Op
 
 # Counts of lanes stop here and do not wrap. No buffer that large can be allocated.
-MOST_LANES = 2**62 - 1
-
-
-def product_fits(rows: Term, width: Term) -> Term:
-    return rows.table.apply(Op.MUL_HI, rows, width).equals(0) & ~(rows * width < 0)
+MOST_LANES = OFFSET_LIMIT
+TOO_MANY_LANES = "the rows together have too many elements"
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +31,8 @@ class RegularCut:
         if on_host:
             return RegularCut(rows, width, width)
         most = (width < 0).select(terms.number(0), terms.number(MOST_LANES))
-        return RegularCut(rows, width, product_fits(rows, width).select(rows * width, most))
+        fits = terms.apply(Op.MUL_HI, rows, width).equals(0) & ~(rows * width < 0)
+        return RegularCut(rows, width, fits.select(rows * width, most))
 
     def start(self, row: Term) -> Term:
         return row * self.width

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 
 from dpc.flatten import describing
-from dpc.flatten.builtins import flat_level, ragged_cut
+from dpc.flatten.builtins import flat_level, ragged_cut, require_exact
 from dpc.flatten.delayed import Value, as_array, size, with_shape
 from dpc.flatten.host import Host, buffer_var
 from dpc.flatten.launch import seg_map
@@ -113,6 +113,7 @@ def pack(host: Host, level: Level, values: Sequence[Value], forms: Sequence[Form
 def _offsets(host: Host, level: Nested) -> Var:
     if isinstance(level.cut, RaggedCut):
         return level.cut.offsets
+    require_exact(host, level)
     edges = flat_level(host, level.parent.total + 1)
     return seg_map(host, edges, [level.cut.start(edges.index)])[0]
 

@@ -2,7 +2,7 @@
 
 It is pure. An error is raised only by a `Check`, which passes values through, so a check lives
 exactly as long as one of its results is used. Every other node may assume that its operands are
-valid: counts are not negative, indices are in range and shapes agree.
+valid: counts are not negative, sizes fit an i64, indices are in range and shapes agree.
 
 Each variable of a function is bound once. Array operations range over an index space: a `count`,
 and an `element` lambda from an index below it to values.

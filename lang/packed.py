@@ -5,6 +5,9 @@ from typing import Generic, TypeVar
 
 from dpc.lang.prims import Scalar
 
+# Offsets are below this, so that sums of the lengths of rows are known not to wrap.
+OFFSET_LIMIT = 2**56
+
 Storage = TypeVar("Storage")
 
 

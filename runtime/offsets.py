@@ -9,6 +9,8 @@ from weakref import WeakValueDictionary
 import numpy as np
 from numpy.typing import NDArray
 
+from dpc.lang.packed import OFFSET_LIMIT
+
 _BLOCK = 1 << 15
 
 # Equal offsets are kept once. They then upload once, and are known to agree without a comparison.
@@ -22,7 +24,7 @@ def checked(given: NDArray[Any]) -> tuple[NDArray[np.int64], int]:
     if given.dtype.kind not in "iu":
         raise TypeError(f"offsets must be integers, not {given.dtype}")
     start = int(given[0])
-    if not 0 <= start <= int(given[-1]) < 2**63:
+    if not 0 <= start <= int(given[-1]) < OFFSET_LIMIT:
         raise _fault(given)
     key = len(given), (given[:: -(len(given) // 64 + 1)].astype(np.int64) - start).tobytes()
     own = _interned.get(key)
@@ -57,7 +59,7 @@ def _copy(given: NDArray[Any], start: int) -> NDArray[np.int64]:
 
 def _fault(given: NDArray[Any]) -> ValueError:
     for at in (given.argmin(), given.argmax()):
-        if not 0 <= int(given[at]) < 2**63:
+        if not 0 <= int(given[at]) < OFFSET_LIMIT:
             return ValueError(f"offsets[{at}] is {given[at]}, out of range")
     at = (given[1:] < given[:-1]).argmax() + 1
     return ValueError(

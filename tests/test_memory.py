@@ -32,7 +32,7 @@ OVERFLOWS = {  # Arguments that work, and arguments whose size wraps round to a 
     "flat": ((1, 2), (4, 2**62 + 1), "too many"),
     "cut": ((2, 2), (4, 2**62 + 1), "cannot cut 4 elements"),
     "joined": ((1, 2), (2**62, 2**62 + 1), "too many"),
-    "rows": ((1, 2), (2**62, 3), "out of memory"),
+    "rows": ((1, 2), (2**62, 3), "too many"),
     "segmented": ((0, 2), (2**62, 3), "cannot have length"),
     "bins": ((1, 2), (4, 2**62 + 1), "out of memory"),
     "lanes": ((1, 2), (4, 2**62 + 1), "out of memory"),
@@ -50,6 +50,44 @@ def test_a_size_that_overflows_is_an_error_that_passes(name, backend):
     with pytest.raises(dpc.RunError, match=message):
         entry(*absurd)
     assert entry(*fine).tolist() == reference(*fine).tolist()
+
+
+GRID, FOUR = "tabulate_2d n n (+)", "iota n ++ iota n ++ iota n ++ iota n"
+UNSTORED = {  # An expression in n, its value for n = 3, and an n for which a size in it overflows.
+    "flatten": (f"length (flatten ({GRID}))", 9, 2**32),
+    "flatten to a small size": (f"length (flatten ({GRID}))", 9, 2**33 + 1),
+    "three dimensions": ("length (flatten_3d (tabulate_3d n n n (\\_ _ _ -> 0i8)))", 27, 2**22),
+    "indices": (f"length (indices (flatten (transpose ({GRID}))))", 9, 2**32),
+    "concat": (f"length ({FOUR})", 12, 2**62),
+    "concat, summed": (f"i64.sum ({FOUR})", 12, 2**62),
+    "rows of a map": (f"length (transpose (map (\\_ -> flatten ({GRID})) [1, 2]))", 9, 2**32),
+    "arms": (f"length (if n > 5 then {FOUR} else reverse ({FOUR}))", 12, 2**62),
+    "ragged": ("length (flatten (map iota [n, n, n, n]))", 12, 2**62),
+    "regular as ragged": (f"length (flatten ({GRID} :> [][?]i64))", 9, 2**32),
+    "segments": ("length (flatten (segments ([n] ++ replicate 4 (n & -4)) (iota n)))", 3, 2**62),
+    "lengths": ("(lengths (segments [n] (iota n)))[0]", 3, 2**62 + 1),
+}
+PLACES = {"host": "def main (n: i64) = [{}]", "map": "def main (n: i64) = map (\\n -> {}) [n]"}
+
+
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize("name", UNSTORED)
+def test_the_size_of_an_array_that_is_never_stored_does_not_wrap(name, place, backend):
+    expression, value, absurd = UNSTORED[name]
+    main = dpc.compile('import "segmented"\n' + PLACES[place].format(expression), backend).main
+    with pytest.raises(dpc.RunError, match=r"too many|out of memory"):
+        main(absurd)
+    assert main(3).tolist() == [value]
+
+
+def test_the_longest_array_rotates():
+    main = dpc.compile("def main (n: i64) = (rotate (-1) (iota n))[n - 1]", "cpu").main
+    assert main(LARGEST) == LARGEST - 2
+
+
+def test_offsets_are_refused_where_sums_of_lengths_could_wrap():
+    with pytest.raises(ValueError, match="out of range"):
+        dpc.Ragged([0, 2**62], np.empty((2**62, 0), bool))
 
 
 def test_the_smallest_integer_over_minus_one_wraps(backend):

@@ -29,6 +29,7 @@ from dpc.lang.elaborate.values import (
     tag_in,
 )
 from dpc.lang.errors import CompileError
+from dpc.lang.overflow import Growth
 from dpc.lang.prims import Const, Op, Prim, i64
 from dpc.lang.syntax.tree import Unsized
 from dpc.lang.types.terms import ANY, RAGGED
@@ -257,6 +258,8 @@ def _converted(
 
 def _rows_along(b: Builder, leaf: Var, axis: int) -> Var:
     for _ in range(axis - 1):
+        if not leaf.type.ragged[1]:
+            _, (leaf,) = b.grow(Growth(Op.MUL, b.size(leaf, 0), b.size(leaf, 1)), [leaf])
         (leaf,) = b.emit(core.Flatten(leaf), [leaf.type.row])
     return leaf
 

@@ -19,8 +19,10 @@ from dpc.lang.elaborate.values import (
     leaf_types,
 )
 from dpc.lang.errors import CompileError, Span
+from dpc.lang.overflow import Growth
 from dpc.lang.prims import FALSE, TRUE, Const, Op, Prim, i64, result_prim
 from dpc.lang.syntax.tree import Unsized
+from dpc.lang.traverse import variables
 from dpc.lang.types.terms import ANY
 
 Message = tuple[str | Atom, ...]
@@ -256,6 +258,23 @@ class Builder:
         message = ("an array cannot have the negative size ", atom)
         (checked,) = self.check([atom], lambda: self.apply(Op.LE, i64(0), atom), message)
         return self.sizes.counted(checked)
+
+    def grow(self, growth: Growth, leaves: Sequence[Var]) -> tuple[Atom, list[Var]]:
+        """A size for the arrays that some leaves will become, and the leaves, once it fits."""
+        size, *checked = self.if_fits(growth, [self.apply(*growth), *leaves])
+        return size, variables(checked)
+
+    def if_fits(self, growth: Growth, values: Sequence[Atom]) -> Sequence[Atom]:
+        """The values, of which the first is a size, now depending on another not overflowing."""
+        op, first, second = growth
+        known = [int(atom.value) for atom in (first, second) if isinstance(atom, Const)]
+        is_sure = len(known) == 2 and _FOLDS[op](*known) < 2**63
+        if not (is_sure or 0 in known or _IDENTITIES[op] in (first, second)):
+            values = self.check(values, lambda: growth.fits(self.apply), growth.message)
+            if isinstance(values[0], Var) and not self.unsafe:
+                self.sizes.growths[values[0]] = growth
+        self.sizes.counted(values[0])
+        return values
 
     def clamp(self, atom: Atom) -> Atom:
         """A size for rows that may not exist, where a negative one must not be an error."""

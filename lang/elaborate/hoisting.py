@@ -6,21 +6,32 @@ This decides whether a `map` gives regular rows: it does if their size is the sa
 from dpc.lang import core, traverse
 from dpc.lang.core import Atom, Var
 from dpc.lang.elaborate.builder import Block, Builder
+from dpc.lang.overflow import Growth
 from dpc.lang.prims import Op, Prim, i64
 
 
 def restate(b: Builder, size: Atom) -> Atom | None:
-    """The size by arithmetic on what is in scope, without the checks that it went through."""
+    """The size by arithmetic on what is in scope. Of its checks, only those of overflow remain."""
     if b.in_scope(size):
         return size
-    restated = _Restater(b).atom(size)
-    return restated and b.clamp(restated)
+    restater = _Restater(b)
+    if (restated := restater.size(size)) is None:
+        return None
+    for op, *operands in b.sizes.growths_behind(size, b.in_scope):
+        first, second = map(restater.size, operands)
+        if first and second:
+            (restated,) = b.if_fits(Growth(op, first, second), [restated])
+    return restated
 
 
 class _Restater:
     def __init__(self, b: Builder) -> None:
         self._b = b
         self._factors: dict[int, Atom | None] = {}
+
+    def size(self, size: Atom) -> Atom | None:
+        restated = self.atom(size)
+        return restated and self._b.clamp(restated)
 
     def atom(self, atom: Atom) -> Atom | None:
         b = self._b

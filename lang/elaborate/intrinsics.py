@@ -19,6 +19,7 @@ from dpc.lang.elaborate.values import (
     row_shapes,
     tuple_of,
 )
+from dpc.lang.overflow import Growth
 from dpc.lang.prims import Op, Prim, i64
 from dpc.lang.syntax.tree import Unsized
 from dpc.lang.types.terms import ANY, RAGGED
@@ -59,8 +60,10 @@ class Intrinsics:
         b = self._b
         assert isinstance(array.row, Rows)
         inner, row = array.row
-        size = ANY if isinstance(inner, Unsized) else self._size(Op.MUL, array.size, inner)
-        return arrays.leafwise(b, [core.Flatten(leaf) for leaf in array.leaves], size, row)
+        if isinstance(inner, Unsized):
+            return arrays.leafwise(b, [*map(core.Flatten, array.leaves)], ANY, row)
+        size, leaves = b.grow(Growth(Op.MUL, array.size, inner), array.leaves)
+        return arrays.leafwise(b, [*map(core.Flatten, leaves)], size, row)
 
     def unflatten(self, outer: Atom, inner: Atom, array: Array) -> Value:
         """The array has been checked to have `outer * inner` rows, but that may have wrapped."""
@@ -104,8 +107,9 @@ class Intrinsics:
         b = self._b
         row = arrays.widest(first.row, second.row)
         first, second = arrays.with_rows(b, first, row), arrays.with_rows(b, second, row)
-        exps = [core.Concat(*pair) for pair in zip(first.leaves, second.leaves, strict=True)]
-        return arrays.leafwise(b, exps, self._size(Op.ADD, first.size, second.size), row)
+        size, leaves = b.grow(Growth(Op.ADD, first.size, second.size), first.leaves)
+        exps = [core.Concat(*pair) for pair in zip(leaves, second.leaves, strict=True)]
+        return arrays.leafwise(b, exps, size, row)
 
     def sort(self, keys: Array, values: Array) -> Value:
         """The keys are numbers, and each value is one scalar."""
@@ -152,9 +156,6 @@ class Intrinsics:
         dest, element = self._writes(dest, indices, values, as_rows(cell))
         exp = core.Hist(dest.leaves, indices.size, element, depth, monoid)
         return self._b.value(exp, Rows(dest.size, dest.row))
-
-    def _size(self, op: Op, first: Atom, second: Atom) -> Atom:
-        return self._b.sizes.counted(self._b.apply(op, first, second))
 
     def _reduce(self, operator: Function, neutral: Value, array: Array, commutative: bool) -> Value:
         monoid, layout = self._monoid(operator, neutral, array.row, commutative)

@@ -1,10 +1,11 @@
 """Proves sizes equal, by reading each as a polynomial over the operations it cannot see through."""
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
 from dpc.lang import core
 from dpc.lang.core import Atom, Var
+from dpc.lang.overflow import Growth
 from dpc.lang.prims import Const, Op, Prim, i64
 
 # Sorted pairs of a product of factors, given by their numbers, and its coefficient.
@@ -24,6 +25,8 @@ class Sizes:
     def __init__(self) -> None:
         self.definitions: dict[Var, core.Apply | core.Index] = {}
         self.factors: list[list[Atom]] = []  # The atoms that are known to hold each factor.
+        self.growths: dict[Var, Growth] = {}  # What each has been checked for.
+        self._unchecked: dict[Var, Atom] = {}
         self._numbers: dict[Hashable, int] = {}
         self._polynomials: dict[Var, Polynomial] = {}
         self._counts: set[Var] = set()
@@ -34,8 +37,22 @@ class Sizes:
 
     def equate(self, new: Var, old: Atom) -> None:
         self._polynomials[new] = self.polynomial(old)
+        self._unchecked[new] = old
         if self.is_count(old):
             self._counts.add(new)
+
+    def growths_behind(self, size: Atom, is_settled: Callable[[Var], bool]) -> list[Growth]:
+        """Those that were checked on the way to a size from the variables that are settled."""
+        found: dict[Var, Growth | None] = {}
+        pending = [size]
+        while pending:
+            if isinstance(var := pending.pop(), Var) and var not in found and not is_settled(var):
+                found[var] = self.growths.get(var)
+                if var in self._unchecked:
+                    pending.append(self._unchecked[var])
+                elif isinstance(exp := self.definitions.get(var), core.Apply):
+                    pending += exp.args
+        return [growth for growth in reversed(found.values()) if growth]
 
     def counted(self, atom: Atom) -> Atom:
         """Notes that an atom is not negative."""
