@@ -13,8 +13,8 @@ from dpc.lang.errors import RunError, Source
 from dpc.lang.prims import BY_DTYPE, Prim, Primitive
 from dpc.lang.signature import ArrayOf, RecordOf, ValueType
 from dpc.runtime.casting import Misfit
-from dpc.runtime.foreign import adopt
-from dpc.runtime.ragged import Ragged, map_columns
+from dpc.runtime.columns import map_columns
+from dpc.runtime.ragged import Ragged, adopt
 from dpc.runtime.select import default_backend
 
 _INDICES = ArrayOf(Prim.I64)

@@ -15,7 +15,7 @@ from dpc.runtime import variants
 from dpc.runtime.casting import Misfit, cast_array, cast_list, cast_scalar, stored, unmasked
 from dpc.runtime.device import DeviceArray, Storage, readable
 from dpc.runtime.layout import UNIT, Layout
-from dpc.runtime.ragged import Ragged
+from dpc.runtime.ragged import Ragged, adopt
 
 Dim = int | Rows[Storage]
 
@@ -45,8 +45,6 @@ def to_leaves(value: Any, layout: Layout) -> list[Leaf[Storage]]:
 def _native(value: Any, layout: Layout) -> Any:
     if isinstance(value, _NATIVE) and not hasattr(value, "tocsr"):  # A DOK matrix is a dict.
         return value
-    from dpc.runtime.foreign import adopt
-
     return adopt(value, layout)
 
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import reprlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,15 @@ class Misfit(Exception):
     def message(self, name: str) -> str:
         steps = (f".{step}" if isinstance(step, str) else f"[{step}]" for step in self.place)
         return f"{name}{''.join(steps)}: {self.problem}"
+
+
+@contextmanager
+def naming(name: str) -> Iterator[None]:
+    """Turns a Misfit into the TypeError or ValueError that a user sees."""
+    try:
+        yield
+    except Misfit as misfit:
+        raise misfit.kind(misfit.message(name)) from None
 
 
 def _describe(value: object) -> str:

@@ -10,9 +10,9 @@ from typing import Any, Protocol
 import numpy as np
 
 from dpc.runtime.casting import Misfit
+from dpc.runtime.columns import Lists, map_columns, rank_of, with_rank
 from dpc.runtime.layout import Layout
 from dpc.runtime.offsets import checked
-from dpc.runtime.ragged import Ragged, map_columns, rank_of, with_rank
 
 Adopt = Callable[[Any, Layout | None], Any]
 
@@ -21,7 +21,7 @@ def null_at(place: int) -> Misfit:
     return Misfit(ValueError, "this is null; fill in or drop the nulls first", place)
 
 
-def lists(offsets: Any, values: Any, layout: Layout | None, adopt: Adopt) -> Ragged:
+def lists(offsets: Any, values: Any, layout: Layout | None, adopt: Adopt) -> Lists:
     """Only the values that the rows cover are looked at."""
     try:
         own, start = checked(np.asarray(offsets))
@@ -32,7 +32,7 @@ def lists(offsets: Any, values: Any, layout: Layout | None, adopt: Adopt) -> Rag
         raise Misfit(ValueError, f"the offsets end at {end}, but there are {len(values)} values")
     try:
         covered = values if total == len(values) else values[start:end]
-        return Ragged._trusting(own, total, adopt(covered, layout))
+        return Lists._trusting(own, total, adopt(covered, layout))
     except Misfit as misfit:
         misfit.name_row(own)
         raise
@@ -42,7 +42,7 @@ def regular(count: int, size: int, values: Any, layout: Layout | None, adopt: Ad
     def cut(column: Any) -> Any:
         if isinstance(column, np.ndarray):
             return column.reshape(count, size, *column.shape[1:])
-        return Ragged(np.arange(count + 1) * size, column)
+        return Lists(np.arange(count + 1) * size, column)
 
     try:
         flat = adopt(values[: count * size], layout)
@@ -101,7 +101,7 @@ def records(
 
 
 def _may_hold_records(array: Any) -> bool:
-    if isinstance(array, Ragged):
+    if isinstance(array, Lists):
         return _may_hold_records(array.values)
     return not isinstance(array, np.ndarray) or array.dtype.hasobject
 
@@ -117,14 +117,14 @@ def concatenate(arrays: Sequence[Any]) -> Any:
     filled = [array for array in arrays if len(array)]  # An empty one may not know its inner sizes.
     if len(filled) < 2:
         return filled[0] if filled else first
-    if not isinstance(first, Ragged):
+    if not isinstance(first, Lists):
         return np.concatenate(filled)
     offsets, total = [np.zeros(1, np.int64)], 0
     for rows in filled:
         offsets.append(rows.offsets[1:] + total)
         total += rows._total
     values = concatenate([rows.values for rows in filled])
-    return Ragged._trusting(np.concatenate(offsets), total, values)
+    return first._trusting(np.concatenate(offsets), total, values)
 
 
 class Builder(Protocol):
@@ -141,10 +141,10 @@ class Builder(Protocol):
 
 def export(array: Any, builder: Builder) -> Any:
     """The array is on the host."""
-    if isinstance(array, Ragged):
+    if isinstance(array, Lists):
         return builder.lists(array.offsets, export(array.values, builder))
     if isinstance(array, list):
-        if isinstance(columns := Ragged.from_lists([array]).values, list):
+        if isinstance(columns := Lists.from_lists([array]).values, list):
             raise TypeError("a list of constructors has no columns; pass it through an entry point")
         return export(columns, builder)
     if isinstance(array, np.ndarray) and array.dtype.names:
@@ -171,13 +171,13 @@ def export_fields(record: tuple[Any, ...] | dict[str, Any], builder: Builder) ->
 
 
 def _outer_shape(column: Any) -> tuple[int, ...]:
-    if isinstance(column, Ragged):
+    if isinstance(column, Lists):
         return len(column), column._total // max(1, len(column))
     return tuple(column.shape[:2])
 
 
 def _joined(column: Any) -> Any:
-    if isinstance(column, Ragged):
+    if isinstance(column, Lists):
         return column.values
     count, size, *inner = column.shape
     return column.reshape(count * size, *inner)

@@ -18,9 +18,10 @@ import numpy as np
 from dpc.lang.errors import RunError, Source, Span
 from dpc.lang.prims import Primitive
 from dpc.runtime import variants
+from dpc.runtime.columns import to_lists
 from dpc.runtime.extras import require
 from dpc.runtime.layout import UNIT, Layout
-from dpc.runtime.ragged import Ragged, to_lists
+from dpc.runtime.ragged import Ragged
 
 READABLE = ".npy, .npz[:name], .json, .mtx, .parquet[:column] or .arrow[:column]"
 WRITABLE = ".npy, .npz, .json, .parquet or .arrow"

@@ -1,4 +1,4 @@
-"""Turns the arrays of other libraries into NumPy arrays, Raggeds, records and device arrays.
+"""Turns the arrays of other libraries into NumPy arrays, Lists, records and device arrays.
 
 A library is recognised without importing it, and its adapter is imported only then.
 """
@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from dpc.runtime import columnar
-from dpc.runtime.casting import Misfit, unmasked
+from dpc.runtime.casting import unmasked
+from dpc.runtime.columns import Lists
 from dpc.runtime.device import DeviceArray
 from dpc.runtime.layout import Layout
-from dpc.runtime.ragged import Ragged, map_columns
 
-_OWN = (np.generic, Ragged, DeviceArray)
+_OWN = (np.generic, Lists, DeviceArray)
 
 
 def adopt(value: Any, layout: Layout | None) -> Any:
@@ -43,14 +43,6 @@ def adopt(value: Any, layout: Layout | None) -> Any:
 
         return borrowing.adopt(value)
     return np.asarray(value) if hasattr(kind, "__array__") else value
-
-
-def adopt_all(value: Any, name: str) -> Any:
-    """For a value with no type to go by. Raises a TypeError or ValueError that has its name."""
-    try:
-        return map_columns(lambda column: adopt(column, None), value)
-    except Misfit as misfit:
-        raise misfit.kind(misfit.message(name)) from None
 
 
 def _from_pandas(value: Any, layout: Layout | None) -> Any:

@@ -8,8 +8,9 @@ import numpy as np
 from dpc.lang.packed import Packed, Rows
 from dpc.lang.prims import Half, Prim, Primitive
 from dpc.runtime import variants
+from dpc.runtime.columns import with_rank
 from dpc.runtime.layout import Layout
-from dpc.runtime.ragged import Ragged, with_rank
+from dpc.runtime.ragged import Ragged
 
 
 class Publisher:

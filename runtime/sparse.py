@@ -7,12 +7,12 @@ import numpy as np
 import scipy.sparse
 
 from dpc.runtime.casting import Misfit
+from dpc.runtime.columns import Lists
 from dpc.runtime.layout import Layout
 from dpc.runtime.offsets import checked
-from dpc.runtime.ragged import Ragged
 
 
-def adopt(matrix: Any, layout: Layout | None) -> Ragged:
+def adopt(matrix: Any, layout: Layout | None) -> Lists:
     if matrix.ndim != 2:
         raise Misfit.expected("a sparse matrix with two dimensions", matrix)
     if layout and not (layout.is_tuple and (layout.rank, len(layout.columns)) == (2, 2)):
@@ -21,12 +21,12 @@ def adopt(matrix: Any, layout: Layout | None) -> Ragged:
         )
     try:
         if matrix.format == "csr":
-            rows = Ragged(matrix.indptr, (matrix.indices, matrix.data))
+            rows = Lists(matrix.indptr, (matrix.indices, matrix.data))
             if matrix.has_canonical_format:
                 return rows
         csr = _verified(matrix).tocsr(copy=True)
         csr.sum_duplicates()
-        return Ragged(csr.indptr, (csr.indices, csr.data))
+        return Lists(csr.indptr, (csr.indices, csr.data))
     except ValueError as error:
         raise Misfit(ValueError, f"this is not a valid sparse matrix: {error}") from None
 
@@ -41,7 +41,7 @@ def _verified(matrix: Any) -> Any:
     return matrix
 
 
-def export(rows: Ragged, shape: tuple[int, int]) -> Any:
+def export(rows: Lists, shape: tuple[int, int]) -> Any:
     parts = [*map(np.asarray, rows.values)] if isinstance(rows.values, tuple) else []
     if [part.ndim for part in parts] != [1, 1] or parts[0].dtype.kind not in "iu":
         raise TypeError("a sparse matrix is made of rows of (column, value), with integer columns")

@@ -16,10 +16,11 @@ from dpc.runtime import arrow, columnar
 from dpc.runtime.arguments import to_leaves
 from dpc.runtime.arrow import pa
 from dpc.runtime.casting import Misfit
+from dpc.runtime.columns import rank_of
 from dpc.runtime.device import readable
 from dpc.runtime.extras import require
 from dpc.runtime.layout import Layout
-from dpc.runtime.ragged import rank_of
+from dpc.runtime.ragged import adopt
 from dpc.runtime.results import Publisher, from_leaves
 
 _ONE_VALUE = b"dpc.one_value"
@@ -57,7 +58,7 @@ def read(path: Path, format: str, column: str | None, layout: Layout) -> Any:
         size = f"its {path.stat().st_size} bytes are" if path.is_file() else "it is"
         raise ValueError(f"{size} not whole {format.title()} data: {error}") from None
     if layout.is_tabular and _ONE_VALUE not in (data.schema.metadata or {}):
-        return arrow.adopt(table, layout)
+        return adopt(table, layout)
     if len(table) != 1:
         raise Misfit(ValueError, f"expected one row for {layout.type}, got {len(table)}")
     row = to_leaves(table, Layout(ArrayOf(layout.type)))

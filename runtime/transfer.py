@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from dpc.lang.packed import Leaf, Packed, Rows
 from dpc.lang.prims import BY_DTYPE, Prim, Primitive
 from dpc.runtime.backend import Backend, Buffer
+from dpc.runtime.columns import map_columns, on_host
 from dpc.runtime.device import DeviceArray, Storage
-from dpc.runtime.foreign import adopt_all
-from dpc.runtime.ragged import Ragged, map_columns, on_host
+from dpc.runtime.ragged import Ragged, adopt_all
 from dpc.runtime.results import Publisher
 from dpc.runtime.select import get_backend
 

@@ -10,8 +10,9 @@ import numpy as np
 from dpc.lang.prims import Primitive
 from dpc.lang.signature import TAG, SumOf
 from dpc.runtime import variants
+from dpc.runtime.columns import map_columns
 from dpc.runtime.layout import UNIT, Layout
-from dpc.runtime.ragged import Ragged, map_columns
+from dpc.runtime.ragged import Ragged
 from dpc.runtime.spelling import Speller
 
 _BLOCK = 1 << 16  # Numbers that are spelled at once, which bounds the temporary memory.

@@ -220,3 +220,9 @@ def test_a_matrix_that_scipy_saved(dpc, tmp_path):
     (tmp_path / "m.dp").write_text("entry main (m: [][?](i32, f32)) = m")
     scipy.sparse.save_npz("m.npz", scipy.sparse.csc_array([[0, 2], [0, 0]]))
     assert dpc("run m.dp m.npz")[1] == "[[(1i32, 2.0f32)], []]\n"
+
+
+def test_the_lists_inside_foreign_values_are_raggeds():
+    rows = dpc.Ragged([1, 2], pa.array([[{"x": [1]}], [{"x": [2, 3]}]]))
+    assert type(rows.values) is type(rows.values.values["x"]) is dpc.Ragged
+    assert rows.values.to_arrow().to_pylist() == [[{"x": [2, 3]}]]

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import dpc
-from dpc.runtime.ragged import to_lists
+from dpc.runtime.columns import to_lists
 from dpc.testing import run_paths
 
 DOCS = Path(__file__).parents[1] / "docs" / "segmented.md"
