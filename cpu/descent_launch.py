@@ -11,13 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dpc.cpu.plan import Array, Machine, Plan, Routine
+from dpc.cpu.target import RUNS_PER_THREAD
 from dpc.gpu.size import ceiling
 from dpc.lang.errors import RunError
 from dpc.lang.failure import GaveUp
 from dpc.lang.prims import Prim
 
 ANSWER_STRIDE = 64  # So that no two threads answer in one cache line.
-_RUNS_PER_THREAD = 64
 _LANES_PER_THREAD = 4  # No lane may weigh more than one of so many equal ones.
 # An arena's size over the heaviest lane's, for the types of its data and for others. A quicksort
 # with bad pivots holds about 8 times its input.
@@ -57,7 +57,7 @@ class DescentPlan(Plan):
         self, machine: Machine, args: Sequence[Any], weights: NDArray[np.int64]
     ) -> bool | list[Any]:
         lanes, heaviest, total = len(weights), int(weights.max()), int(weights.sum())
-        run = ceiling(lanes, _RUNS_PER_THREAD * machine.threads)
+        run = ceiling(lanes, RUNS_PER_THREAD * machine.threads)
         runs = np.add.reduceat(weights, np.arange(0, lanes, run))
         threads, arrays = min(machine.threads, len(runs)), sum(array for array, _ in self.answers)
         # A thread's stack has a share for the results of finished runs, and room for one more.

@@ -2,7 +2,7 @@
 
 from dpc.cpu.row_totals import RowTotals
 from dpc.cpu.sweep_choices import lanes_for, totals_rows
-from dpc.cpu.target import Target
+from dpc.cpu.target import RUNS_PER_THREAD, Target
 from dpc.cpu.tiles import block_number, start_kernel
 from dpc.flatten import segmented as seg
 from dpc.gpu.kernel import Coordinate, Kernel
@@ -11,9 +11,6 @@ from dpc.gpu.operation import Operation
 from dpc.gpu.sweep import Sweep
 from dpc.gpu.team import Team
 from dpc.lang.prims import Prim
-
-# Threads take runs of lanes in turn. This many runs each even out lanes of unequal cost.
-_RUNS_PER_THREAD = 64
 
 
 def lane_kernel(op: seg.PerLane, target: Target) -> Kernel:
@@ -24,7 +21,7 @@ def lane_kernel(op: seg.PerLane, target: Target) -> Kernel:
     k = team.k
     block, blocks = block_number(k), k.locate(Coordinate.BLOCKS, Prim.I64)
     program = LaneProgram(team, op, block, sweep_alone)
-    run = program.count // (blocks * _RUNS_PER_THREAD) + 1
+    run = program.count // (blocks * RUNS_PER_THREAD) + 1
     with (
         k.count(block * run, program.count, blocks * run) as first,
         k.count(first, (first + run).min(program.count)) as lane,

@@ -6,6 +6,8 @@ from functools import cache, cached_property
 import llvmlite.binding as llvm
 
 CACHE_LINE = 64  # Bytes.
+# Threads take runs of lanes in turn. This many runs each even out lanes of unequal cost.
+RUNS_PER_THREAD = 64
 
 
 @dataclass(frozen=True)
