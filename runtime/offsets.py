@@ -4,17 +4,17 @@ They are walked in blocks, so that memory is read once and no temporary leaves t
 """
 
 from typing import Any
-from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dpc.lang.packed import OFFSET_LIMIT
+from dpc.runtime.weak_table import WeakTable
 
 _BLOCK = 1 << 15
 
 # Equal offsets are kept once. They then upload once, and are known to agree without a comparison.
-_interned: WeakValueDictionary[tuple[int, bytes], NDArray[np.int64]] = WeakValueDictionary()
+_interned = WeakTable[tuple[int, bytes], NDArray[np.int64]]()
 
 
 def checked(given: NDArray[Any]) -> tuple[NDArray[np.int64], int]:

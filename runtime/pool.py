@@ -3,10 +3,11 @@
 import _thread
 import os
 import time
-from _queue import SimpleQueue  # That of `queue`, which is slow to import.
 from collections import defaultdict, deque
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
+from operator import attrgetter
 from typing import Generic, TypeVar
 
 Block = TypeVar("Block")
@@ -22,23 +23,24 @@ def block_size(size: int) -> int:
     return max(step, size + -size % step)
 
 
+class _Shelved(Generic[Block]):
+    __slots__ = ("block", "was_seen")
+
+    def __init__(self, block: Block) -> None:
+        self.block, self.was_seen = block, False
+
+
 class IdleBlocks(Generic[Block]):
-    """Blocks that wait for reuse. A thread frees the stale ones, and sleeps while there are none.
+    """Blocks that wait for reuse. A thread looks in at times, and frees those it saw before.
 
     It takes no lock, since a block may come back at any point of any thread.
     """
 
     def __init__(self, free: Callable[[Block], object]) -> None:
         self._free = free
-        # By size, and each with the round in which it came back, the latest last.
-        self._shelves: dict[int, deque[tuple[int, Block]]] = defaultdict(deque)
-        self._round = 0
-        self._start_afresh()
-        os.register_at_fork(after_in_child=self._start_afresh)
-
-    def _start_afresh(self) -> None:
-        self._has_thread, self._is_awake = False, False
-        self._alarm: SimpleQueue[None] = SimpleQueue()
+        self._shelves: dict[int, deque[_Shelved[Block]]] = defaultdict(deque)  # The latest last.
+        self._has_thread = False
+        os.register_at_fork(after_in_child=partial(setattr, self, "_has_thread", False))
 
     def take(self, size: int) -> Block | None:
         if not self._has_thread:
@@ -46,33 +48,32 @@ class IdleBlocks(Generic[Block]):
             with suppress(RuntimeError):  # Python starts none while it exits.
                 _thread.start_new_thread(self._free_stale_blocks, ())
         try:
-            return self._shelves[size].pop()[1]
+            return self._shelves[size].pop().block
         except IndexError:
             return None
 
-    def give_back(self, size: int, block: Block) -> None:
-        self._shelves[size].append((self._round, block))
-        if not self._is_awake:
-            self._is_awake = True
-            self._alarm.put(None)
+    def way_back(self, size: int, block: Block) -> Callable[[], None]:
+        """A function that gives a block back, and runs no bytecode."""
+        return partial(self._shelves[size].append, _Shelved(block))
 
-    def release(self, wanted: float = float("inf"), before: float = float("inf")) -> None:
-        """Frees so many bytes if it can, of the blocks that came back before some round."""
+    def release(self, wanted: float = float("inf"), only_stale: bool = False) -> None:
+        """Frees so many bytes if it can."""
         for size, shelf in self._shelves.copy().items():
             with suppress(IndexError):
-                while wanted > 0 and shelf[0][0] < before:
-                    self._free(shelf.popleft()[1])
+                while wanted > 0 and (shelf[0].was_seen or not only_stale):
+                    self._free(shelf.popleft().block)
                     wanted -= size
 
     def _free_stale_blocks(self) -> None:
         while True:
-            self._is_awake = False
-            if not any(self._shelves.copy().values()):
-                self._alarm.get()
-            self._is_awake = True
-            self._round += 1
             time.sleep(IDLE_SECONDS)
-            self.release(before=self._round)
+            self.release(only_stale=True)
+            self._look()
+
+    def _look(self) -> None:
+        for shelf in self._shelves.copy().values():
+            for shelved in shelf.copy():
+                shelved.was_seen = True
 
 
 class Lease(Generic[Block]):
@@ -80,7 +81,7 @@ class Lease(Generic[Block]):
 
     def __init__(self, block: Block, size: int, address: int, idle: IdleBlocks[Block]) -> None:
         self.address = address
-        self._block, self._size, self._idle = block, size, idle
+        self._give_back = idle.way_back(size, block)
 
-    def __del__(self) -> None:
-        self._idle.give_back(self._size, self._block)
+    # In a finaliser that ran bytecode, Python would raise a pending Ctrl-C and then ignore it.
+    __del__ = property(attrgetter("_give_back"))

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from typing import Any
-from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +14,7 @@ from dpc.runtime.device import DeviceArray, Storage
 from dpc.runtime.ragged import Ragged, adopt_all
 from dpc.runtime.results import Publisher
 from dpc.runtime.select import get_backend
+from dpc.runtime.weak_table import WeakTable
 
 
 class Transfer(Publisher):
@@ -84,7 +84,7 @@ class _DeviceOffsets(DeviceArray):
     source: object
 
 
-_device_offsets: WeakValueDictionary[tuple[Backend, int], _DeviceOffsets] = WeakValueDictionary()
+_device_offsets = WeakTable[tuple[Backend, int], _DeviceOffsets]()
 
 
 def to_device(value: Any, backend: str = "cuda") -> Any:

@@ -223,6 +223,6 @@ def test_a_matrix_that_scipy_saved(dpc, tmp_path):
 
 
 def test_the_lists_inside_foreign_values_are_raggeds():
-    rows = dpc.Ragged([1, 2], pa.array([[{"x": [1]}], [{"x": [2, 3]}]]))
-    assert type(rows.values) is type(rows.values.values["x"]) is dpc.Ragged
+    rows = Ragged([1, 2], pa.array([[{"x": [1]}], [{"x": [2, 3]}]]))
+    assert type(rows.values) is type(rows.values.values["x"]) is Ragged
     assert rows.values.to_arrow().to_pylist() == [[{"x": [2, 3]}]]

@@ -6,8 +6,11 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 from process_support import PATIENCE, environment, on_linux, printed_by
+
+import dpc
 
 # With a step of 1 these end. With one of 0 they never do, which LLVM cannot tell.
 SOURCE = """
@@ -98,6 +101,20 @@ except KeyboardInterrupt:
 """
     respected = "True True ['heard']"
     assert printed_by(SET_UP + script, SOURCE) == [respected, respected, "own", "True"]
+
+
+@pytest.mark.parametrize("backend", ["cpu", "cuda"], indirect=True)
+def test_freeing_arrays_runs_no_python_in_which_a_signal_would_be_lost(backend):
+    rows = dpc.to_device(dpc.Ragged([0, 7, 1 << 20], np.ones(1 << 20)), backend)
+    values = [rows, dpc.compile("def main (rows: [][?]f64) = map reverse rows", backend).main(rows)]
+    del rows
+    called = []
+    sys.setprofile(lambda frame, event, _: event == "call" and called.append(frame.f_code))
+    try:
+        values.clear()
+    finally:
+        sys.setprofile(None)
+    assert called == []
 
 
 @pytest.mark.slow

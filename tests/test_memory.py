@@ -158,7 +158,7 @@ def test_idle_blocks_are_freed_without_a_further_call(monkeypatch):
     freed = []
     idle = pool.IdleBlocks(freed.append)
     assert idle.take(1) is None
-    for count, block in enumerate("ab", 1):  # The second comes when the thread is asleep.
+    for count, block in enumerate("ab", 1):  # The second comes after the shelves were empty.
         pool.Lease(block, 1, 0, idle)
         wait_until(lambda: len(freed) == count)  # noqa: B023
         time.sleep(0.03)
