@@ -6,6 +6,7 @@ narrows a mask of running lanes. LLVM's own vectoriser would give up at the firs
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from itertools import islice
 
 from dpc.cpu import entry
 from dpc.cpu.target import Target
@@ -21,6 +22,9 @@ from dpc.lang.prims import LIBRARY_CALLS, TRUE, Const, Op, Prim, i64
 _BRANCH_FREE_STMTS = 64
 # LLVM tests each new condition against those of the arms around it, unless they are hidden.
 _PLAIN_ARMS = 4
+# LLVM's schedulers take quadratic time in the code between two calls or branches. A call after so
+# many statements of mere arithmetic halved the time for a kernel of 5,000 operations.
+_LONGEST_STRETCH = 500
 # A gather's indices are fetched this many bytes early, as data not to keep, which leaves the caches
 # to its table. That gained 8% on PageRank. Prefetching from the table itself only lost time.
 _INDICES_AHEAD = 1024
@@ -48,6 +52,7 @@ class _VectorEmitter(Emitter):
         self._first_lanes: dict[ir.Operand, Typed] = {}  # Of the consecutive values.
         measured = [kernel.params[at] for at in ir.measured(kernel)]
         self._extents = {memory: Typed("i64", self.f.fresh()) for memory in measured}
+        self._stretch = 0
         self._arms = 0  # Around the statement at hand.
         self._mask: Typed | None = None  # None while all lanes run.
         self._declared_under: dict[ir.Variable, Typed | None] = {}
@@ -82,6 +87,7 @@ class _VectorEmitter(Emitter):
 
     def stmt(self, stmt: ir.Stmt) -> None:
         uniform = self._uniformity.uniform
+        self._limit_stretch(stmt)
         if isinstance(stmt, ir.Writing | ir.Loop):
             self._loaded_from = {v: at for v, at in self._loaded_from.items() if not at[0].writable}
         match stmt:
@@ -322,6 +328,15 @@ class _VectorEmitter(Emitter):
 
     # Control flow
 
+    def _limit_stretch(self, stmt: ir.Stmt) -> None:
+        is_arithmetic = isinstance(stmt, ir.Compute | ir.If | ir.Declare | ir.Read | ir.Write)
+        self._stretch = (self._stretch + 1) * is_arithmetic
+        if self._stretch == _LONGEST_STRETCH:
+            self._stretch = 0
+            body = 'call void asm sideeffect "", ""() ret void'
+            self.f.declare(f"define internal void @boundary() noinline {{ {body} }}")
+            self.f.do("call void @boundary()")
+
     def _running(self) -> Typed:
         return self._mask or constant(TRUE, self._lanes)
 
@@ -344,7 +359,8 @@ class _VectorEmitter(Emitter):
         self._mask = outer
 
     def _arm(self, condition: Typed, code: ir.Code) -> None:
-        mask, stmts = self.f.binary("and", self._running(), condition), list(ir.walk(code))
+        mask = self.f.binary("and", self._running(), condition)
+        stmts = list(islice(ir.walk(code), _BRANCH_FREE_STMTS + 1))
         skip = len(stmts) > _BRANCH_FREE_STMTS or any(map(self._needs_a_lane, stmts))
         if self._arms >= _PLAIN_ARMS:
             mask = self._vectors.opaque(mask)

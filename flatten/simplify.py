@@ -3,7 +3,6 @@
 Fusion counts the uses of each array, so it needs a program in which all of them are real.
 """
 
-from collections import ChainMap
 from dataclasses import replace
 from itertools import compress
 
@@ -24,14 +23,15 @@ class _Folder:
     def __init__(self) -> None:
         self._renamed: dict[Var, Atom] = {}
         self._definitions: dict[Var, Exp] = {}
-        self._available: ChainMap[object, tuple[Var, ...]] = ChainMap()
+        self._available: dict[object, tuple[Var, ...]] = {}  # Those of the innermost code last.
         self._counts: dict[Atom, Atom] = {}  # For each index, the count that it is below.
 
     def code(self, code: Lambda) -> Lambda:
-        self._available = self._available.new_child()
+        outer = len(self._available)
         stmts: list[Stmt] = []
         results = self._splice(code.body, stmts)
-        self._available = self._available.parents
+        while len(self._available) > outer:
+            self._available.popitem()
         return Lambda(code.params, Body(tuple(stmts), results))
 
     def _atom(self, atom: Atom) -> Atom:
@@ -56,9 +56,8 @@ class _Folder:
             return results
         if isinstance(exp, _SHARED):
             key = exp, tuple(target.type for target in stmt.targets)
-            if (earlier := self._available.get(key)) is not None:
+            if (earlier := self._available.setdefault(key, stmt.targets)) is not stmt.targets:
                 return earlier
-            self._available[key] = stmt.targets
         self._definitions.update(dict.fromkeys(stmt.targets, exp))
         stmts.append(replace(stmt, exp=exp))
         return stmt.targets

@@ -11,7 +11,7 @@ and an `element` lambda from an index below it to values.
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from dpc.lang.errors import Span
 from dpc.lang.prims import Const, Op, Prim, Scalar
@@ -90,6 +90,11 @@ class Stmt:
 class Body:
     stmts: tuple[Stmt, ...]
     results: tuple[Atom, ...]
+    # `traverse` notes the free variables here, or a nest would be walked again at each level.
+    free: tuple[Var, ...] | None = field(default=None, init=False, repr=False, compare=False)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Body, (self.stmts, self.results)
 
 
 @dataclass(frozen=True, slots=True)

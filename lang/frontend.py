@@ -5,39 +5,29 @@ Its stages are imported when they are needed, since a program from the cache nee
 
 from __future__ import annotations
 
-import gc
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Protocol
 
 from dpc.lang.errors import Source, Span
 from dpc.lang.files import Files, Imports
-from dpc.lang.recursion import recursion_limit
+from dpc.lang.recursion import room_to_compile
 from dpc.lang.signature import Signature
 
 if TYPE_CHECKING:
     from dpc.lang import core
     from dpc.lang.types.typed import Definition
 
-# Python frames, which take no C stack. A pair of parentheses takes about 25 of them to parse.
-RECURSION_LIMIT = 30_000
-
 
 @contextmanager
 def _compiling(source: Source) -> Iterator[None]:
-    """Allows deep recursion, and pauses the collector, which would rescan the growing trees."""
-    with recursion_limit(RECURSION_LIMIT):
-        collects = gc.isenabled()
-        gc.disable()
+    with room_to_compile():
         try:
             yield
         except RecursionError:
             from dpc.lang.syntax.parser import nested_too_deeply
 
             raise nested_too_deeply(Span(source, 0, 0)) from None
-        finally:
-            if collects:
-                gc.enable()
 
 
 class EntryPoint(Protocol):

@@ -17,6 +17,8 @@ Scalar = bool | int | float
 class Primitive(Enum):
     """A primitive type of the language. A member's value is its name in NumPy."""
 
+    __hash__ = object.__hash__  # Enum's own is written in Python, and every pass hashes these.
+
     def __str__(self) -> str:
         return self.name.lower()
 
@@ -100,6 +102,8 @@ FALSE = Const(False, Prim.BOOL)
 
 class Op(Enum):
     """Operands and result have one type, unless a comment says otherwise."""
+
+    __hash__ = object.__hash__
 
     # Numbers. Integers wrap, and an integer divisor of 0 acts as 1.
     ADD = auto()

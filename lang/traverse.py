@@ -4,40 +4,58 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any, TypeVar, get_args
 
-from dpc.lang.core import Atom, Body, Exp, Lambda, Monoid, Program, Stmt, Var
+from dpc.lang.core import (
+    Apply,
+    Atom,
+    Body,
+    Call,
+    Check,
+    Exp,
+    Lambda,
+    Monoid,
+    Program,
+    Stmt,
+    Var,
+    View,
+)
 from dpc.lang.prims import Const
 
 Node = TypeVar("Node", bound=Exp | Monoid)
 _COMPOUND = frozenset({*get_args(Exp), Monoid})
+_FLAT = frozenset({Apply, Check, Call, *get_args(View)})  # These hold no code.
 
 
-def _parts(node: Any) -> Iterator[object]:
+def _parts(node: Any) -> list[object]:
     """The fields of a node, with tuples and monoids opened."""
-    fields = node if type(node) is tuple else [getattr(node, name) for name in node.__slots__]
-    for field in fields:
+    parts: list[object] = []
+    for field in node if type(node) is tuple else [getattr(node, name) for name in node.__slots__]:
         if type(field) is tuple or type(field) is Monoid:
-            yield from _parts(field)
+            parts += _parts(field)
         else:
-            yield field
+            parts.append(field)
+    return parts
 
 
 def operands(node: Exp | Monoid) -> list[Var]:
     """The variables that a node uses itself, outside its nested code."""
-    return [part for part in _parts(node) if type(part) is Var]
+    return variables(node.args if type(node) is Apply else _parts(node))
 
 
 def nested(node: Exp | Monoid) -> list[Lambda]:
     """The code inside a node. The arms of an If come as lambdas with no parameters."""
+    if type(node) in _FLAT:
+        return []
     parts = [part for part in _parts(node) if isinstance(part, Lambda | Body)]
     return [part if isinstance(part, Lambda) else Lambda((), part) for part in parts]
 
 
 def walk(stmts: Iterable[Stmt]) -> Iterator[Stmt]:
-    """Every statement, at any depth."""
-    for stmt in stmts:
-        yield stmt
-        for code in nested(stmt.exp):
-            yield from walk(code.body.stmts)
+    """Every statement, at any depth. Nested generators would pass each through all the levels."""
+    pending = [*stmts][::-1]
+    while pending:
+        yield (stmt := pending.pop())
+        for code in reversed(nested(stmt.exp)):
+            pending += reversed(code.body.stmts)
 
 
 def variables(atoms: Iterable[object]) -> list[Var]:
@@ -51,9 +69,13 @@ def used_by(node: Exp | Monoid) -> list[Var]:
 
 
 def free_in(body: Body, params: Iterable[Var] = ()) -> list[Var]:
-    bound = {*params, *(target for stmt in body.stmts for target in stmt.targets)}
-    used = [var for stmt in body.stmts for var in used_by(stmt.exp)] + variables(body.results)
-    return [var for var in dict.fromkeys(used) if var not in bound]
+    if (free := body.free) is None:
+        bound = {target for stmt in body.stmts for target in stmt.targets}
+        used = [var for stmt in body.stmts for var in used_by(stmt.exp)] + variables(body.results)
+        free = tuple([var for var in dict.fromkeys(used) if var not in bound])
+        object.__setattr__(body, "free", free)
+    bound = {*params}
+    return [var for var in free if var not in bound]
 
 
 def rebuild(node: Node, atom: Callable[[Atom], Atom], code: Callable[[Lambda], Lambda]) -> Node:

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable
 from typing import TypeVar
 
+from dpc.lang.recursion import room_to_compile
 from dpc.runtime.forking import compiling
 
 Value = TypeVar("Value")
@@ -20,7 +21,7 @@ def run_step(step: Callable[[], Value]) -> Value:
     """One step runs at a time, and may take steps of its own."""
     if not _has_room():
         return _on_own_thread(lambda: run_step(step))
-    with compiling:
+    with compiling, room_to_compile():
         return step()
 
 

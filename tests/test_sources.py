@@ -1,11 +1,16 @@
 """Source text as people save it, at the size limits, and with names that look like code."""
 
+import itertools
+
 import numpy as np
 import pytest
 from process_support import on_linux, printed_by
 
 import dpc
 from dpc import api, pipeline
+from dpc.lang import traverse
+from dpc.lang.elaborate.builder import Builder
+from dpc.lang.errors import Source
 from dpc.testing import run_file
 
 LIBRARY = "def at (xs: []i64) (i: i64) =\n  xs[i]\n"
@@ -98,7 +103,7 @@ LARGE = {
         lambda: XS * 15_000,
     ),
     "branches": (
-        MAPPED.format(lines(150, "if x0 * 7 == {n} then xs[{n} % 20] else") + "-1"),
+        MAPPED.format(lines(300, "if x0 * 7 == {n} then xs[{n} % 20] else") + "-1"),
         lambda: np.where(XS > 0, XS * 7 % 20, -1),
     ),
 }
@@ -110,6 +115,19 @@ LARGE = {
 def test_a_large_program_runs_on_the_cpu(name):
     source, expected = LARGE[name]
     np.testing.assert_array_equal(dpc.compile(source, "cpu").main(XS), expected())
+
+
+def test_a_long_chain_of_branches_is_not_walked_again_at_each_level(monkeypatch):
+    def visits(arms):
+        source = MAPPED.format(lines(arms, "if x0 == {n} then {n} else") + "0")
+        program, seen = api.check(Source("chain", source)).elaborate("main"), itertools.count()
+        with monkeypatch.context() as patch:
+            operands = traverse.operands
+            patch.setattr(traverse, "operands", lambda node: (next(seen), operands(node))[1])
+            pipeline.segmented(program)
+        return next(seen)
+
+    assert visits(80) < 2.5 * visits(40)
 
 
 DOUBLING = {
@@ -130,6 +148,22 @@ def test_functions_that_each_call_the_one_before_twice(style):
     uses = " if x < 0 then [f40 x] else map f12 [x, 2 * x]"
     main = dpc.compile(DOUBLING[style].format(lines(40, LINKS[style])) + uses, "cpu").main
     assert main(5, 1).tolist() == [5 + 2**12, 10 + 2**12]
+
+
+TWICE = "def twice f = f >-> f\ndef main (xs: []i64) = ({} (map (+ 1))) xs"
+
+
+def test_an_exponential_program_is_refused_without_being_expanded(monkeypatch):
+    spend, steps = Builder.spend, itertools.count()
+    monkeypatch.setattr(Builder, "spend", lambda b: (next(steps), spend(b)))
+    with pytest.raises(dpc.CompileError, match="200,000 operations"):
+        dpc.compile(TWICE.format("twice <| " * 40), "interp").main([1])
+    assert next(steps) < 20_000
+
+
+def test_a_program_whose_size_was_forecast_still_runs_in_full():
+    main = dpc.compile(TWICE.format("twice <| " * 11), "interp").main
+    assert main([1]).tolist() == [1 + 2**11]
 
 
 MODULES = "module type t = { val x: i32 }\nmodule f0 (M: t) = { def x = M.x + 1 }\n"

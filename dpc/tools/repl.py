@@ -10,8 +10,8 @@ from dpc import api
 from dpc.lang.elaborate.entry import Entry
 from dpc.lang.errors import CompileError, Error, Source, Span
 from dpc.lang.files import Files
-from dpc.lang.frontend import RECURSION_LIMIT, CheckedProgram
-from dpc.lang.recursion import recursion_limit
+from dpc.lang.frontend import CheckedProgram
+from dpc.lang.recursion import RECURSION_LIMIT, recursion_limit
 from dpc.lang.syntax import tree
 from dpc.lang.syntax.parser import parse_file
 from dpc.lang.types import terms

@@ -63,6 +63,7 @@ class Builder:
         self._program = span.source
         self.unsafe = False
         self.work = 0
+        self.skipped = 0  # The part of the work that was only forecast.
         self.array_operations = 0
         self.sizes = Sizes()
         self.prologue = Block()  # Holds the program's constants.
@@ -140,9 +141,14 @@ class Builder:
     def in_scope(self, atom: Atom) -> bool:
         return isinstance(atom, Const) or self._homes.get(atom) in self._open
 
+    @property
+    def is_too_large(self) -> bool:
+        """A forecast counts only by half, as it has lost sizes that might have saved checks."""
+        return self.work - self.skipped // 2 > MAX_WORK
+
     def spend(self) -> None:
         self.work += 1
-        if self.work > MAX_WORK:
+        if self.work > MAX_WORK and self.is_too_large:
             problem = f"the program is too large: it expands to over {MAX_WORK:,} operations"
             raise CompileError(problem, self.span)
 

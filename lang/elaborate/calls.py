@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from dpc.lang import core, traverse
 from dpc.lang.elaborate import arrays
 from dpc.lang.elaborate.builder import Builder
+from dpc.lang.elaborate.forecast import Forecast
 from dpc.lang.elaborate.frames import Closure, Frame, Known, Native
 from dpc.lang.elaborate.patterns import Patterns, UnknownSize
 from dpc.lang.elaborate.values import (
@@ -41,8 +42,9 @@ class Specialisation:
 
 
 class Calls(Patterns):
-    def __init__(self, b: Builder) -> None:
+    def __init__(self, b: Builder, forecast: Forecast | None) -> None:
         super().__init__(b)
+        self._forecast = forecast
         self._specialisations: dict[str, Specialisation] = {}
         self._latest: dict[Hashable, Specialisation] = {}
         self._unfinished: list[typed.Definition | None] = []
@@ -88,10 +90,16 @@ class Calls(Patterns):
         use = (function, *functions_in(layout_of(tuple_of(*args))))
         if (definition and definition.recursive) or use in self._huge:
             return self._call(use, closure, args)
+        if self._forecast and (stand_in := self._forecast.skip(closure, args)) is not None:
+            return stand_in
         work, operations, emitted = b.work, b.array_operations, b.emitted
+        decisions = len(self._huge), len(self._specialisations)
         frame = self.enter(closure, args)
         result = self.eval(closure.code.body, frame)
-        if b.work - work <= INLINE_LIMIT and b.array_operations - operations <= INLINE_ARRAY_LIMIT:
+        work, operations = b.work - work, b.array_operations - operations
+        if self._forecast and decisions == (len(self._huge), len(self._specialisations)):
+            self._forecast.note(closure, args, result, work, operations)
+        if work <= INLINE_LIMIT and operations <= INLINE_ARRAY_LIMIT:
             return result
         if not _can_be_called(closure, frame, result):
             return result

@@ -6,6 +6,7 @@ from dpc.lang import core
 from dpc.lang.elaborate import arrays
 from dpc.lang.elaborate.builder import Builder
 from dpc.lang.elaborate.evaluator import Evaluator
+from dpc.lang.elaborate.forecast import Forecast
 from dpc.lang.elaborate.frames import Closure, Frame
 from dpc.lang.elaborate.patterns import fields_of
 from dpc.lang.elaborate.values import (
@@ -61,9 +62,20 @@ class Entry:
         return self._declared
 
     def elaborate(self) -> core.Program:
-        definition = self._definition
-        b = Builder(definition.span)
-        evaluator = Evaluator(b)
+        b = Builder(self._definition.span)
+        evaluator = Evaluator(b, Forecast(b))
+        try:
+            signature, main = self._main(evaluator)
+        except CompileError:
+            if b.is_too_large or not b.skipped:
+                raise
+        if b.skipped:
+            evaluator = Evaluator(Builder(self._definition.span), None)
+            signature, main = self._main(evaluator)
+        return core.Program(signature, main, evaluator.functions(main.body))
+
+    def _main(self, evaluator: Evaluator) -> tuple[Signature, core.Lambda]:
+        b, definition = evaluator.b, self._definition
         with b.block() as block:
             args = [
                 b.parameters(param.name, _layout(param.type)) for param in self._declared.params
@@ -83,8 +95,7 @@ class Entry:
                 b.span = stmt.span
                 (first,) = b.emit(replace(stmt.exp, values=(first,)), [core.type_of(first)])
         block.stmts[:0] = b.prologue.stmts
-        main = block.code([first, *others])
-        return core.Program(signature, main, evaluator.functions(main.body))
+        return signature, block.code([first, *others])
 
     def _signature(self, result: Layout | None) -> Signature:
         definition = self._definition

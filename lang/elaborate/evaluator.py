@@ -9,6 +9,7 @@ from dpc.lang.core import Atom
 from dpc.lang.elaborate import arrays, control, indexing, scalars
 from dpc.lang.elaborate.builder import Builder, Message
 from dpc.lang.elaborate.calls import Calls
+from dpc.lang.elaborate.forecast import Forecast
 from dpc.lang.elaborate.frames import Closure, Frame, Hint, Native
 from dpc.lang.elaborate.intrinsics import Intrinsics
 from dpc.lang.elaborate.patterns import UnknownSize
@@ -30,8 +31,8 @@ _MAX_STACKED_ROWS = 16
 
 
 class Evaluator(Calls):
-    def __init__(self, b: Builder) -> None:
-        super().__init__(b)
+    def __init__(self, b: Builder, forecast: Forecast | None) -> None:
+        super().__init__(b, forecast)
         self._intrinsics = Intrinsics(b, self.apply)
         self._constants: dict[typed.Definition, Value] = {}
 
