@@ -12,7 +12,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from dpc.cpu.descent_launch import ANSWER_STRIDE, DescentPlan
+from dpc.cpu.descent_launch import ANSWER_STRIDE, OUT_OF_STACK, DescentPlan
 from dpc.cpu.per_lane import sweep_alone
 from dpc.cpu.plan import Plan
 from dpc.cpu.planning import routine
@@ -33,6 +33,7 @@ from dpc.lang import core
 from dpc.lang.core import Atom, Stmt, Var
 from dpc.lang.errors import Span
 from dpc.lang.prims import Op, Prim
+from dpc.lang.recursion import DEEPEST_CALL, TOO_DEEP
 
 # Procedures share the kernel's parameters: whether one is a buffer, its type, and which of those.
 Key = tuple[bool, Prim, int]
@@ -128,7 +129,7 @@ class _Kernel:
         self.arenas = {prim: region("arena", prim) for prim in layout.prims}
         self.stacks = {key: region("stack", key[1]) for key in layout.results}
         # Each entry has its own of the rest.
-        self.procedure = k.scalar_param(Prim.I64)
+        self.procedure, self.depth = k.scalar_param(Prim.I64), k.scalar_param(Prim.I64)
         self.free = {prim: k.scalar_param(Prim.I64) for prim in layout.prims}
         self.tops = {key: k.scalar_param(Prim.I64) for key in layout.results if key[0]}
         self.ends = {key: k.scalar_param(Prim.I64) for key in self.tops}
@@ -161,11 +162,12 @@ class _Kernel:
                 passed[key] = code.scalar(arg)
             else:
                 passed[key] = code.places[arg] if key[0] or lane is None else code.load(arg, lane)
-        own: list[Val | ir.Memory] = [k.const(self.layout.number(name)), *free]
+        own: list[Val | ir.Memory] = [k.const(self.layout.number(name)), self.depth + 1, *free]
         own += [*(top.get() for top in tops.values()), *ends.values()]
         for part in passed.values():
             own += [part] if isinstance(part, Val) else [part.memory, part.at(k.const(0))]
-        k.require(k.define(Prim.BOOL, ir.HasStack), self.layout.op.span, [])
+        k.require(self.depth < DEEPEST_CALL, self.layout.op.span, [TOO_DEEP])
+        k.require(k.define(Prim.BOOL, ir.HasStack), self.layout.op.span, [OUT_OF_STACK])
         k.emit(ir.Reenter(tuple(part.operand if isinstance(part, Val) else part for part in own)))
         k.poll()
         results: list[Val] = []

@@ -18,6 +18,7 @@ from dpc.lang.failure import GaveUp
 from dpc.lang.prims import Prim
 
 ANSWER_STRIDE = 64  # So that no two threads answer in one cache line.
+OUT_OF_STACK = "out of stack"  # A failure that the plan deals with.
 _LANES_PER_THREAD = 4  # No lane may weigh more than one of so many equal ones.
 # An arena's size over the heaviest lane's, for the types of its data and for others. A quicksort
 # with bad pivots holds about 8 times its input.
@@ -51,15 +52,15 @@ class DescentPlan(Plan):
         share = int(weights.sum()) // (_LANES_PER_THREAD * machine.threads)
         if weights.max() > max(self.tile // 8, share):
             return False
-        return self._attempt(machine, args, weights)
+        return self._attempt(machine, args, weights, machine.threads)
 
     def _attempt(
-        self, machine: Machine, args: Sequence[Any], weights: NDArray[np.int64]
+        self, machine: Machine, args: Sequence[Any], weights: NDArray[np.int64], threads: int
     ) -> bool | list[Any]:
         lanes, heaviest, total = len(weights), int(weights.max()), int(weights.sum())
-        run = ceiling(lanes, RUNS_PER_THREAD * machine.threads)
+        run = ceiling(lanes, RUNS_PER_THREAD * threads)
         runs = np.add.reduceat(weights, np.arange(0, lanes, run))
-        threads, arrays = min(machine.threads, len(runs)), sum(array for array, _ in self.answers)
+        threads, arrays = min(threads, len(runs)), sum(array for array, _ in self.answers)
         # A thread's stack has a share for the results of finished runs, and room for one more.
         share = _padded(3 * arrays * total // (2 * threads))
         room = _padded(int(runs.max()) + heaviest)
@@ -77,13 +78,19 @@ class DescentPlan(Plan):
             machine.zeros(Prim.I64, 1),
         )
         shared = max(self.tile, 4 * heaviest), run, len(runs), room, order, tickets
-        own: list[Any] = [0] * (1 + len(self.arenas) + 2 * arrays)
+        own: list[Any] = [0] * (2 + len(self.arenas) + 2 * arrays)
         own += [part for is_buffer in self.blank for part in [tickets] * is_buffer + [0]]
         try:
             flat = [part for region in regions for part in region]
             self.routine.launch(machine, threads, *args, *shared, *outputs, *flat, *own)
         except GaveUp:
             return True
+        except RunError as error:
+            if error.problem != OUT_OF_STACK:
+                raise
+            # A lone thread has the stack to find that a recursion is endless. The host would take
+            # every lane that far, and hold them all at each depth.
+            return threads == 1 or self._attempt(machine, args, weights, 1)
         if machine.download(tickets)[0] < len(runs):
             return True
         # Results beyond all shares fit only by luck, and the flat version may round differently.

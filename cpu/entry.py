@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 
+from dpc.cpu.target import LONE_STACK_BYTES
 from dpc.gpu.llvm_text import Function, Typed
 
 ENTRY = "run_block"
-_STACK_BYTES = 1 << 20  # For all the frames of a recursion.
+# For all the frames of a recursion: in one of several blocks, and in a lone one.
+_STACK_BYTES, _LONE_BYTES = 1 << 20, LONE_STACK_BYTES * 7 // 8
 _CONTEXT = "ptr %args, i64 %block, i64 %blocks, ptr %floor"
 
 
@@ -27,7 +29,9 @@ define internal void @enter({_CONTEXT}{passed}) nounwind {{
 define void @{ENTRY}(ptr %args, i64 %block, i64 %blocks) nounwind {{
 {_loads(params, own)}
   {"%top = call ptr @llvm.stacksave.p0()" if own else "%top = bitcast ptr null to ptr"}
-  %floor = getelementptr i8, ptr %top, i64 -{_STACK_BYTES}
+  %is_lone = icmp eq i64 %blocks, 1
+  %reach = select i1 %is_lone, i64 -{_LONE_BYTES}, i64 -{_STACK_BYTES}
+  %floor = getelementptr i8, ptr %top, i64 %reach
   call void @enter({_CONTEXT}{passed})
   ret void
 }}

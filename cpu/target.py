@@ -8,6 +8,8 @@ import llvmlite.binding as llvm
 CACHE_LINE = 64  # Bytes.
 # Threads take runs of lanes in turn. This many runs each even out lanes of unequal cost.
 RUNS_PER_THREAD = 64
+# The stack of a launch of one block. Memory is taken only for the part that a recursion reaches.
+LONE_STACK_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)

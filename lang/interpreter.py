@@ -18,7 +18,7 @@ from dpc.lang.errors import RunError, Span
 from dpc.lang.evaluate import meaning
 from dpc.lang.nested import Array
 from dpc.lang.packed import Leaf, Packed
-from dpc.lang.recursion import recursion_limit
+from dpc.lang.recursion import TOO_DEEP, recursion_limit
 from dpc.lang.traverse import free_in, used_by, variables
 from dpc.lang.traverse import nested as code_in
 
@@ -218,7 +218,7 @@ class Translator:
             try:
                 return self.functions[exp.function](args(frame))
             except RecursionError:
-                raise RunError("the recursion is too deep", span) from None
+                raise RunError(TOO_DEEP, span) from None
             except RunError as error:
                 raise error.with_traceback(None) from None  # It would hold every frame.
 

@@ -9,6 +9,9 @@ from contextlib import contextmanager
 # For the compiler. A pair of parentheses takes about 25 of them to parse.
 RECURSION_LIMIT = 30_000
 
+DEEPEST_CALL = 100_000  # For compiled programs.
+TOO_DEEP = "the recursion is too deep"
+
 # The limit belongs to all threads, so it is the highest that any of them is asking for.
 _lock = threading.Lock()
 _requests: list[int] = []  # The user's own limit first, while there are any.

@@ -13,7 +13,7 @@ from dpc.lang.errors import RunError
 from dpc.lang.evaluate import evaluate
 from dpc.lang.packed import Leaf, Packed, Rows
 from dpc.lang.prims import Op, Prim, Scalar
-from dpc.lang.recursion import recursion_limit
+from dpc.lang.recursion import DEEPEST_CALL, TOO_DEEP, recursion_limit
 from dpc.lang.signature import Axis, Signature, leaves
 from dpc.runtime.backend import Backend, Buffer
 from dpc.runtime.compiled import HostCode, Operation, Table
@@ -22,8 +22,6 @@ from dpc.runtime.sharing import specialised
 
 if TYPE_CHECKING:
     from dpc.flatten.flatten import Sharing
-
-_DEEPEST_CALL = 100_000
 
 # Leaves in a row. An array is each dimension, as a size or as offsets and a total, then its data.
 Values = list[Any]
@@ -57,7 +55,7 @@ class Executable:
             # A kernel may have failed first. Either way, the next call must not see its failure.
             self._backend.synchronize()
             if isinstance(error, RecursionError):
-                raise RunError("the recursion is too deep", self._span) from None
+                raise RunError(TOO_DEEP, self._span) from None
             if isinstance(error, RunError) and not error.span:
                 raise RunError(error.problem, self._span) from None
             raise
@@ -89,7 +87,7 @@ def _linked(code: HostCode, backend: Backend) -> Callable[[Values], Values]:
     }
     exec(compile(code.source, "<dpc host program>", "exec"), namespace)
     main: Callable[[Values], Values] = namespace["main"]
-    return recursion_limit(_DEEPEST_CALL)(main) if code.is_deep else main
+    return recursion_limit(DEEPEST_CALL)(main) if code.is_deep else main
 
 
 def _uploaded(table: Table, backend: Backend) -> Buffer:

@@ -6,7 +6,7 @@ import os
 import threading
 
 from dpc.cpu.native import NativeCode, object_file
-from dpc.cpu.target import host_target
+from dpc.cpu.target import LONE_STACK_BYTES, host_target
 from dpc.runtime import interrupts
 from dpc.runtime.cache import memoised
 
@@ -31,7 +31,7 @@ _SOURCE = """
 @next = internal global i64 0, align 64
 @helpers = internal global i64 0, align 64
 @unborn = internal global i64 0, align 64
-@stack = internal global ptr null
+@own_top = internal global ptr null
 @stack_bytes = internal global i64 0
 @launches = global i64 0
 
@@ -47,9 +47,9 @@ declare i32 @pthread_attr_destroy(ptr)
 declare i32 @pthread_create(ptr, ptr, ptr, ptr)
 declare void @llvm.stackrestore.p0(ptr)
 
-define void @prepare(i64 %workers, ptr %stack, i64 %stack_bytes, i64 %main_thread) {
+define void @prepare(i64 %workers, ptr %own_top, i64 %stack_bytes, i64 %main_thread) {
   store i64 %workers, ptr @unborn
-  store ptr %stack, ptr @stack
+  store ptr %own_top, ptr @own_top
   store i64 %stack_bytes, ptr @stack_bytes
   store i1 false, ptr @open
   store i64 0, ptr @helpers
@@ -188,9 +188,7 @@ define internal void @run_on_own_stack(ptr %kernel, ptr %args, i64 %blocks) noin
   %size = add i64 %odd, 1
   %unsized = alloca i8, i64 %size
   store volatile i8 0, ptr %unsized
-  %stack = load ptr, ptr @stack
-  %stack_bytes = load i64, ptr @stack_bytes
-  %top = getelementptr i8, ptr %stack, i64 %stack_bytes
+  %top = load ptr, ptr @own_top
   call void @llvm.stackrestore.p0(ptr %top)
   notail call void @run(ptr %kernel, ptr %args, i64 %blocks)
   ret void
@@ -231,17 +229,17 @@ class ThreadPool:
     def __init__(self, threads: int) -> None:
         target, source = host_target(), _SOURCE + interrupts.SOURCE
         code = NativeCode(memoised(("pool", target), lambda: object_file(source, target)), target)
-        self._stack = mmap.mmap(-1, _STACK_BYTES, mmap.MAP_PRIVATE)
+        self._stack = mmap.mmap(-1, LONE_STACK_BYTES, mmap.MAP_PRIVATE)
         # The workers never leave this code, so it must outlive even the interpreter's shutdown.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object((code, self._stack)))
         # With no types to convert its arguments to, a call takes half as long.
         self.launch = ctypes.CFUNCTYPE(ctypes.c_int64)(code.address("launch"))
         self.launches = ctypes.c_int64.from_address(code.address("launches"))
         prepare = ctypes.CFUNCTYPE(None, *[ctypes.c_uint64] * 4)(code.address("prepare"))
-        stack = ctypes.addressof(ctypes.c_char.from_buffer(self._stack))
+        top = ctypes.addressof(ctypes.c_char.from_buffer(self._stack)) + LONE_STACK_BYTES
 
         def start() -> None:
-            prepare(threads - 1, stack, _STACK_BYTES, threading.main_thread().ident)
+            prepare(threads - 1, top, _STACK_BYTES, threading.main_thread().ident)
 
         start()
         os.register_at_fork(after_in_child=start)  # A child has none of the workers.

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import dpc
+from dpc.cpu import entry
 from dpc.cpu.descent_launch import DescentPlan
+from dpc.runtime.select import get_backend
 
 SOURCE = """
 def fib (n: i32) : i64 = if n < 2 then i64.i32 n else fib (n - 1) + fib (n - 2)
@@ -94,6 +96,28 @@ def test_results_near_the_limit_always_go_the_same_way(module, outcomes):
         assert outcomes[0] == "done" or lanes > 50
 
 
-def test_what_outgrows_the_stack_goes_to_the_host(module, outcomes):
-    assert module.depths([3, 20_000, 0]).tolist() == [3, 20_000, 0]
-    assert set(outcomes) == {"gave up"} and len(outcomes) < 30
+def test_a_deep_recursion_gets_the_stack_of_a_lone_thread(module, outcomes):
+    assert module.depths([3, 90_000, 0]).tolist() == [3, 90_000, 0]
+    assert set(outcomes) == {"done"}
+
+
+def test_an_endless_recursion_is_found_without_taking_every_lane_that_far(module, monkeypatch):
+    module.depths([1])
+    device, sizes = get_backend("cpu"), []
+    allocate = device.memory.array
+
+    def counted(prim, count):
+        sizes.append(count)
+        assert len(sizes) < 100
+        return allocate(prim, count)
+
+    monkeypatch.setattr(device.memory, "array", counted)
+    with pytest.raises(dpc.RunError, match="recursion is too deep"):
+        module.depths(np.full(100_000, -1))
+    assert module.depths([3]).tolist() == [3]
+
+
+def test_what_outgrows_the_stack_goes_to_the_host(outcomes, monkeypatch):
+    monkeypatch.setattr(entry, "_LONE_BYTES", 1 << 16)
+    assert dpc.compile(SOURCE, "cpu").depths([3, 20_000, 0]).tolist() == [3, 20_000, 0]
+    assert set(outcomes) == {"gave up"} and len(outcomes) < 60
