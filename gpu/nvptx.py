@@ -1,7 +1,8 @@
 """Kernel IR to LLVM for NVIDIA's GPUs.
 
 After its own parameters, a kernel takes the extents of those that are `measured`, the address of
-the device's failure record, and the number of the launch, which is not 0.
+the device's failure record, and the number of the launch: one more than the earlier launches that
+may have failed.
 
 A failing thread claims the record with the number of its launch. A kernel returns at once if the
 record has been claimed by another launch. That launch is over, so all threads see its claim and
@@ -48,11 +49,15 @@ class _NvptxEmitter(Emitter):
         params += map(str, [*self._extents.values(), self._record, self._launch])
         for number, memory in enumerate(kernel.shared):
             self.pointers[memory] = self._shared(memory, Typed(_SHARED, f"@shared{number}"))
-        load = f'load atomic i64, {self._record} syncscope("device") monotonic, align 8'
-        claim = f.let("i64", load)
-        free, ours = (f.let("i1", f"icmp eq {claim}, {n}") for n in ("0", self._launch.name))
-        with f.when(f.binary("or", free, ours)):
-            self.code(kernel.body)
+        # The load would come before all others of each block, so it is skipped where it can be.
+        with f.when(f.let("i1", f"icmp ne {self._launch}, 1")):
+            load = f'load atomic i64, {self._record} syncscope("device") monotonic, align 8'
+            claim = f.let("i64", load)
+            taken, other = (f.let("i1", f"icmp ne {claim}, {n}") for n in ("0", self._launch.name))
+            with f.when(f.binary("and", taken, other)):
+                f.do("ret void")
+                f.start(f.fresh())
+        self.code(kernel.body)
         f.do("ret void")
         # Unless it is told that one resident block will do, ptxas may spill to fit one more.
         attributes = f'convergent nounwind "nvvm.reqntid"="{kernel.threads}" "nvvm.minctasm"="1"'

@@ -20,7 +20,7 @@ from dpc.gpu.operation import Element
 from dpc.gpu.plan import LANES, Argument, Device, Routine
 from dpc.gpu.rank import Ranking, rank, striped
 from dpc.gpu.shape import Shape, shared_bytes_per_element, too_wide, widest_shape
-from dpc.gpu.size import ceiling
+from dpc.gpu.size import Size, ceiling
 from dpc.gpu.sort_radix import radix_sort
 from dpc.gpu.sort_rows import Rows
 from dpc.gpu.tiles import Tiles
@@ -35,7 +35,7 @@ class PartitionPlan:
     """As in `schedule.Plan`, a small space runs a narrow version, with one element a thread."""
 
     def __init__(self, op: SegOp, action: SegPartition) -> None:
-        self._action = action
+        self._bins = Size.of(action.bins, op.parameters)
         value_bytes = sum(value.prim.size for value in action.values)
         shape = fitted(widest_shape(op), shared_bytes_per_element(op) + value_bytes + _DIGIT_BYTES)
         if shape.threads < LANES or value_bytes > 1024:
@@ -52,10 +52,10 @@ class PartitionPlan:
     def launch(self, device: Device, *args: Argument) -> None:
         """Takes the values of `op.parameters`."""
         tiling, threads = self._tiling, self._tiling.shape.threads
-        bins = tiling.argument(args, self._action.bins)
+        bins = self._bins(args)
         if bins > threads:
             (self._many if bins < 2**32 else self._vast).launch(device, args, bins)
-        elif tiling.argument(args, tiling.op.space.total) > threads * device.multiprocessors:
+        elif tiling.total(args) > threads * device.multiprocessors:
             self._wide.launch(device, args, bins)
         else:
             self._narrow.launch(device, args, bins)
@@ -65,6 +65,7 @@ class _FewBins:
     def __init__(self, tiling: Tiling, action: SegPartition) -> None:
         self._tiling = tiling
         self._counting = Tiling(replace(tiling.op, saves=()), tiling.shape)
+        self._counted = [*map(tiling.op.parameters.index, self._counting.op.parameters)]
         self._count = Routine(partial(_count_kernel, self._counting))
         self._move = Routine(partial(_move_kernel, tiling, action))
         self.routines = [*tiling.routines, self._count, self._move]
@@ -77,8 +78,7 @@ class _FewBins:
         totals = device.zeros(Prim.I64, bins)
         if cut.tiles > 1:
             if tiling.op.saves:
-                fewer = [tiling.argument(args, var) for var in self._counting.op.parameters]
-                counted = self._counting.cut(device, fewer)
+                counted = self._counting.cut(device, [args[at] for at in self._counted])
             blocks, run = counted.runs(counting_blocks(device, counted.tiles))
             self._count.launch(device, blocks, *counted.args, totals, run)
         self._move.launch(device, cut.tiles, *cut.args, totals, board, (bins - 1).bit_length())
@@ -153,17 +153,17 @@ class _ManyBins:
         self.routines = [*tiling.routines, self._store, *self._sort.routines, self._search]
 
     def launch(self, device: Device, args: Sequence[Argument], bins: int) -> None:
-        argument = partial(self._tiling.argument, args)
-        total, cut = argument(self._tiling.op.space.total), self._tiling.cut(device, args)
+        given = dict(zip(self._tiling.op.parameters, args, strict=True))
+        total, cut = self._tiling.total(args), self._tiling.cut(device, args)
         columns = [device.allocate(prim, total) for prim in self._prims]
         self._store.launch(device, cut.tiles, *cut.args, *columns)
         keys = device.allocate(self._prims[0], total)
         if total:
-            outputs = [keys, *map(argument, self._action.outputs)]
+            outputs = [keys, *(given[output] for output in self._action.outputs)]
             rows = Rows(total, 1, total)
             self._sort.launch(device, rows, total, bins.bit_length(), columns, outputs)
         blocks = ceiling(bins + 1, _SEARCH_THREADS)
-        self._search.launch(device, blocks, keys, total, bins, argument(self._action.offsets))
+        self._search.launch(device, blocks, keys, total, bins, given[self._action.offsets])
 
 
 def _store_kernel(tiling: Tiling, action: SegPartition, prims: Sequence[Prim]) -> Kernel:

@@ -18,6 +18,7 @@ from dpc.gpu.operation import Element
 from dpc.gpu.plan import LANES, Device, Routine
 from dpc.gpu.seg_map import for_kept
 from dpc.gpu.shape import SHARED_BYTES, largest, shared_bytes_per_element
+from dpc.gpu.size import Size
 from dpc.gpu.tiles import Tiles
 from dpc.gpu.tiling import BLOCKS_PER_MULTIPROCESSOR, Cut, Schedule, Tiling
 from dpc.gpu.updates import LOCK, Bins, native_atomics, needs_locks
@@ -38,7 +39,7 @@ _FIBONACCI = 0x9E37_79B9  # 2^32 over the golden ratio, which spreads keys of an
 class Histogram(Schedule):
     def __init__(self, tiling: Tiling, action: SegHist) -> None:
         super().__init__(tiling)
-        self._action = action
+        self._bins = Size.of(action.bins, tiling.op.parameters)
         self._locked = needs_locks(action.monoid)
         is_native = native_atomics(action.monoid)
         self._blocks = BLOCKS_PER_MULTIPROCESSOR if is_native else _RIVALS_PER_MULTIPROCESSOR
@@ -54,10 +55,9 @@ class Histogram(Schedule):
 
     def launch(self, device: Device, cut: Cut) -> None:
         shared, cached = self.routines
-        bins = self.tiling.argument(cut.args, self._action.bins)
+        bins = self._bins(cut.args)
         locks = [device.zeros(LOCK, min(bins, _GLOBAL_LOCKS))] if self._locked else []
-        total = self.tiling.argument(cut.args, self.tiling.op.space.total)
-        worthwhile = total // (_ELEMENTS_PER_SLOT * max(1, bins))
+        worthwhile = self.tiling.total(cut.args) // (_ELEMENTS_PER_SLOT * max(1, bins))
         most = self._blocks * device.multiprocessors
         if 0 < bins <= self._slots and worthwhile:
             blocks, length = cut.runs(min(worthwhile, most))

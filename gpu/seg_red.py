@@ -26,6 +26,7 @@ class Reduce(Schedule):
     def __init__(self, tiling: Tiling, action: SegRed) -> None:
         super().__init__(tiling)
         self._leftovers = leftover_prims(action)
+        self._parameter_count = len(tiling.op.parameters)
         kernels = _reduce_kernel, _fix_up_kernel
         self.routines = [Routine(partial(kernel, tiling, action)) for kernel in kernels]
 
@@ -35,8 +36,7 @@ class Reduce(Schedule):
         leftovers = [device.allocate(prim, blocks) for prim in self._leftovers]
         main.launch(device, blocks, *cut.args, *leftovers, length)
         if blocks > 1:
-            args = cut.args[: len(self.tiling.op.parameters)]
-            second.launch(device, 1, *args, *leftovers, blocks)
+            second.launch(device, 1, *cut.args[: self._parameter_count], *leftovers, blocks)
 
 
 def leftover_prims(action: SegRed) -> list[Prim]:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from dpc.flatten.segmented import Ragged, SegOp, has_checks
 from dpc.gpu import merge_path
@@ -10,10 +10,8 @@ from dpc.gpu.plan import Argument, Device, Routine
 from dpc.gpu.row_tiles import DividedTiles, RaggedTiles, StagedTiles
 from dpc.gpu.row_use import RowUse, is_segmented, row_use
 from dpc.gpu.shape import Shape
-from dpc.gpu.size import ceiling
+from dpc.gpu.size import Size, ceiling
 from dpc.gpu.tiles import FlatTiles, Tiles
-from dpc.lang.core import Atom
-from dpc.lang.prims import Const
 
 MAX_BLOCKS = 2**31 - 1
 # Twice the 8 blocks of 256 threads that a multiprocessor can hold, so that the last wave is short.
@@ -46,11 +44,10 @@ class Tiling:
         self.segmented = is_segmented(op)
         self._use = row_use(op)
         self._visits_empty_rows = self.segmented or has_checks(op.per_row)
-        self._slots = {var: slot for slot, var in enumerate(op.parameters)}
-
-    def argument(self, args: Sequence[Argument], atom: Atom) -> Any:
-        """The value that an atom has in one call."""
-        return atom.value if isinstance(atom, Const) else args[self._slots[atom]]
+        self.total = Size.of(op.space.total, op.parameters)
+        self._rows = Size.of(op.space.row_count, op.parameters)
+        if isinstance(op.space.rows, Ragged):
+            self._offsets = op.parameters.index(op.space.rows.offsets)
 
     def start_kernel(self, name: str) -> Tiles:
         return _TILES[self._use](name, self.op, self.shape)
@@ -61,15 +58,13 @@ class Tiling:
 
     def cut(self, device: Device, args: Sequence[Argument]) -> Cut:
         """There is always a tile, since even an empty space has results to write."""
-        space = self.op.space
-        extent = self.argument(args, space.total)
+        extent = self.total(args)
         if self._use is RowUse.RAGGED:
-            assert isinstance(space.rows, Ragged)
-            rows = self.argument(args, space.rows.offsets), self.argument(args, space.rows.count)
+            rows = args[self._offsets], self._rows(args)
             tiles, boundaries = merge_path.find_boundaries(device, self.shape, *rows, extent)
             return Cut(tiles, (*args, tiles, boundaries))
         if self._visits_empty_rows:
-            extent = max(extent, self.argument(args, space.row_count))
+            extent = max(extent, self._rows(args))
         tiles = max(1, ceiling(extent, self.shape.size))
         return Cut(tiles, (*args, tiles))
 

@@ -10,6 +10,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from struct import Struct
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,13 @@ from dpc.lang.prims import Prim, Scalar
 from dpc.runtime.backend import Backend, Buffer, Launcher
 from dpc.runtime.cuda_pool import Pool
 
-_CANNOT_FAIL = -1  # The number of every launch of a kernel that has no checks.
+_LAUNCH = """
+def launch(blocks, {params}):
+    arguments = pack({values}record, len(unchecked) + 1)
+    if failures:
+        unchecked.append(failures)
+    start((blocks, 1), block, arguments, 0, None)
+"""
 
 
 class CudaBackend(Backend):
@@ -49,8 +56,8 @@ class CudaBackend(Backend):
         self._lock = threading.RLock()
         self._depth = 0
         self._pool = Pool()
-        self._functions: dict[tuple[str, str], driver.Function] = {}
-        # What may go wrong in each launch since the last wait. Launch n is at n - 1.
+        self._functions: dict[str, driver.Function] = {}
+        # What may go wrong in each launch with checks since the last wait. Launch n is at n - 1.
         self._unchecked: list[tuple[Failure, ...]] = []
         self._process = os.getpid()
         with self.active():
@@ -122,35 +129,36 @@ class CudaBackend(Backend):
         if self._unchecked:
             driver.memcpy_dtoh_async(self._seen, self._record.address)
         (blocking_copy or self._context.synchronize)()
-        unchecked, self._unchecked = self._unchecked, []
+        unchecked, self._unchecked[:] = self._unchecked.copy(), ()
         if unchecked and self._seen[0]:
             launch, site, *values = self._seen.tolist()
             driver.memset_d8_async(self._record.address, 0, Prim.I64.size)
             raise unchecked[launch - 1][site].error(values)
 
     def load(self, kernel: Kernel) -> Launch:
-        function, extents = self._function(kernel), measured(kernel)
-        buffers = [at for at, param in enumerate(kernel.params) if isinstance(param, Memory)]
-        block, failures, record = (kernel.threads, 1, 1), kernel.failures, self._record.address
-
-        def launch(blocks: int, *args: Any) -> None:
-            values = [*args, *(args[at].count for at in extents), record, _CANNOT_FAIL]
-            for at in buffers:
-                values[at] = args[at].address
-            if failures:
-                self._unchecked.append(failures)
-                values[-1] = len(self._unchecked)
-            function.prepared_call((blocks, 1), block, *values)
-
+        """The launch is straight-line Python, as the host is the bottleneck of short kernels."""
+        names, values, formats = [f"a{at}" for at in range(len(kernel.params))], "", ""
+        for name, param in zip(names, kernel.params, strict=True):
+            values += f"{name}.address, " if isinstance(param, Memory) else f"{name}, "
+            formats += "P" if isinstance(param, Memory) else stored(param.prim).dtype.char
+        for at in measured(kernel):
+            values, formats = f"{values}{names[at]}.count, ", formats + "q"
+        namespace: dict[str, Any] = {
+            # `prepared_call` ends in this, after 3 us of work that is the same each time.
+            "start": self._function(kernel)._launch_kernel,
+            "pack": Struct(formats + "Pq").pack,
+            "block": (kernel.threads, 1, 1),
+            "record": self._record.address,
+            "unchecked": self._unchecked,
+            "failures": kernel.failures,
+        }
+        exec(_LAUNCH.format(params=", ".join(names), values=values), namespace)
+        launch: Launch = namespace.pop("launch")
         return launch
 
     def _function(self, kernel: Kernel) -> driver.Function:
         """Modules stay loaded, since a queued launch may outlive its program."""
         ptx = to_ptx(kernel, self.arch)
-        # PTX gives only the widths of parameters, and pycuda packs each by its type.
-        own = ("P" if isinstance(p, Memory) else stored(p.prim).dtype.char for p in kernel.params)
-        formats = "".join(own) + "q" * len(measured(kernel)) + "Pq"
-        if (ptx, formats) not in self._functions:
-            function = driver.module_from_buffer(ptx.encode()).get_function(kernel.name)
-            self._functions[ptx, formats] = function.prepare(formats)
-        return self._functions[ptx, formats]
+        if ptx not in self._functions:
+            self._functions[ptx] = driver.module_from_buffer(ptx.encode()).get_function(kernel.name)
+        return self._functions[ptx]

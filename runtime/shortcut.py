@@ -6,6 +6,7 @@ any argument that it does not recognise sends the whole call the general way, wh
 
 import ctypes
 from collections.abc import Callable, Sequence
+from functools import cache, partial
 from itertools import accumulate
 from typing import Any
 
@@ -14,6 +15,7 @@ import numpy as np
 from dpc.lang.prims import Prim
 from dpc.lang.signature import leaves
 from dpc.runtime.backend import Backend
+from dpc.runtime.device import DeviceArray
 from dpc.runtime.executable import Executable, trimmed
 from dpc.runtime.layout import Layout
 from dpc.runtime.ragged import Ragged
@@ -23,7 +25,8 @@ from dpc.runtime.transfer import Transfer
 Shortcut = Callable[..., Any]
 
 _CALL = """
-def call({params}):
+def call(*args):
+    [{params}] = args
     {tests}
     with active():
         transfer = Transfer(backend)
@@ -40,8 +43,24 @@ class _Unusual(Exception):
 def shortcut(
     params: Sequence[Layout], result: Layout, executable: Executable, backend: Backend
 ) -> Shortcut | None:
-    """A function of the arguments, which gives None if it has left the call undone."""
-    writer, names = _Writer(), [f"a{place}" for place in range(len(params))]
+    """A function of the arguments, which gives None if it has left the call undone.
+
+    It takes arrays that are all on the host, or else all on the device.
+    """
+    written = partial(_written, params, result, executable, backend)
+    for_device = cache(partial(written, _DeviceWriter(), lambda *args: None))
+    return written(_Writer(), lambda *args: (call := for_device()) and call(*args))
+
+
+def _written(
+    params: Sequence[Layout],
+    result: Layout,
+    executable: Executable,
+    backend: Backend,
+    writer: "_Writer",
+    otherwise: Shortcut,
+) -> Shortcut | None:
+    names = [f"a{place}" for place in range(len(params))]
     try:
         for name, layout in zip(names, params, strict=True):
             writer.argument(name, layout, [])
@@ -63,6 +82,8 @@ def shortcut(
         "from_leaves": from_leaves,
         "trimmed": trimmed,
         "trusting": Ragged._trusting,
+        "otherwise": otherwise,
+        "DeviceArray": DeviceArray,
         "Ragged": Ragged,
         "Transfer": Transfer,
     }
@@ -87,16 +108,16 @@ class _Writer:
         return name
 
     def _require(self, condition: str) -> None:
-        self.tests.append(f"if not ({condition}): return None")
+        self.tests.append(f"if not ({condition}): return otherwise(*args)")
 
     def argument(self, value: str, layout: Layout, outer: list[str]) -> str:
         """Gives the length of an array. `outer` has the dimensions of the rows around it."""
         if layout.has_offsets and layout.ragged[1]:
             self._require(f"type({value}) is Ragged")
             offsets = self._let(f"{value}.offsets")
-            self._require(f"type({offsets}) is ndarray")
-            count = self._let(f"len({offsets}) - 1")
-            outer = [*outer, count, f"transfer.upload_offsets({offsets})"]
+            buffer = self._offsets(offsets)
+            count = self._let(f"{offsets}.shape[0] - 1")
+            outer = [*outer, count, buffer]
             total = self.argument(self._let(f"{value}.values"), layout.row, outer)
             self._require(f"{total} == {value}._total")
             return count
@@ -107,14 +128,22 @@ class _Writer:
         if not layout.rank:
             self.values.append(self._scalar(value, prim))
             return ""
-        self._require(f"type({value}) is ndarray and {value}.ndim == {layout.rank}")
-        flags = self._let(f"{value}.flags")
-        dtype = self.constant(prim.dtype)
-        self._require(f"{value}.dtype == {dtype} and {flags}.c_contiguous and {flags}.aligned")
-        length = self._let(f"len({value})")
+        buffer = self._elements(value, prim, layout.rank)
+        length = self._let(f"{value}.shape[0]")
         inner = [f"{value}.shape[{axis}]" for axis in range(1, layout.rank)]
-        self.values += [*outer, length, *inner, f"backend.upload({value}{'.ravel()' * any(inner)})"]
+        self.values += [*outer, length, *inner, buffer]
         return length
+
+    def _offsets(self, value: str) -> str:
+        """Like `_elements`, gives the expression for a buffer."""
+        self._require(f"type({value}) is ndarray")
+        return f"transfer.upload_offsets({value})"
+
+    def _elements(self, value: str, prim: Prim, rank: int) -> str:
+        self._require(f"type({value}) is ndarray and {value}.ndim == {rank}")
+        flags, dtype = self._let(f"{value}.flags"), self.constant(prim.dtype)
+        self._require(f"{value}.dtype == {dtype} and {flags}.c_contiguous and {flags}.aligned")
+        return f"backend.upload({value}{'.ravel()' * (rank > 1)})"
 
     def _columns(self, value: str, layout: Layout, outer: list[str]) -> str:
         if layout.is_tuple:
@@ -165,3 +194,13 @@ class _Writer:
             return f"{self.constant(prim.dtype.type)}({data})"
         elements = f"trimmed({data}, {' * '.join(dims)})"
         return f"transfer.array({elements}, ({', '.join(dims)},), {self.constant(prim)})"
+
+
+class _DeviceWriter(_Writer):
+    def _offsets(self, value: str) -> str:
+        return self._elements(value, Prim.I64, 1)
+
+    def _elements(self, value: str, prim: Prim, rank: int) -> str:
+        self._require(f"isinstance({value}, DeviceArray) and {value}.buffer.backend is backend")
+        self._require(f"{value}.prim is {self.constant(prim)} and len({value}.shape) == {rank}")
+        return f"transfer.buffer({value}.ready())"

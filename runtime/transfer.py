@@ -29,7 +29,7 @@ class Transfer(Publisher):
 
     def upload(self, leaves: Sequence[Leaf[Storage]]) -> list[Leaf[Buffer]]:
         return [
-            Packed(tuple([self._dim(dim) for dim in leaf.dims]), self._buffer(leaf.data))
+            Packed(tuple([self._dim(dim) for dim in leaf.dims]), self.buffer(leaf.data))
             if isinstance(leaf, Packed)
             else leaf
             for leaf in leaves
@@ -41,11 +41,11 @@ class Transfer(Publisher):
     def upload_offsets(self, offsets: Storage) -> Buffer:
         buffer = self.uploaded.get(id(offsets))
         if buffer is None:
-            buffer = self.uploaded[id(offsets)] = self._buffer(offsets)
+            buffer = self.uploaded[id(offsets)] = self.buffer(offsets)
             self.known_offsets[buffer] = offsets
         return buffer
 
-    def _buffer(self, storage: Storage) -> Buffer:
+    def buffer(self, storage: Storage) -> Buffer:
         if not isinstance(storage, Buffer):
             return self.backend.upload(storage)
         self.resident.append(storage)

@@ -103,6 +103,28 @@ def test_it_agrees_with_the_general_way(name, monkeypatch):
     assert [outcome(entry, *args) for args in usual] == expected[: len(usual)]
 
 
+@pytest.mark.parametrize("name", ["flat", "matrix", "rows", "both"])
+def test_it_takes_arrays_on_the_device(name, monkeypatch):
+    def on_host(*args):
+        return dpc.to_host(entry(*args))
+
+    entry, (usual, _) = getattr(program(), name), CASES[name]
+    expected = [outcome(entry, *args) for args in usual]
+    resident = [[dpc.to_device(arg, "cpu") for arg in args] for args in usual]
+    monkeypatch.delattr(api, "to_leaves")
+    assert [outcome(on_host, *args) for args in resident] == expected
+
+
+def test_it_leaves_other_device_arrays_to_the_general_way():
+    flat = program().flat
+    flat(XS)
+    assert dpc.to_host(flat(dpc.to_device(XS.astype(np.int64), "cpu"))[2]).tolist() == [2, 3]
+    with pytest.raises(ValueError, match="it is on sim"):
+        flat(dpc.to_device(XS, "sim"))
+    with pytest.raises(TypeError, match=r"expected \[\]i32"):
+        flat(dpc.to_device(XS.reshape(2, 2), "cpu"))
+
+
 def test_its_results_are_the_callers_own():
     for _ in range(2):
         first, second, _ = program().flat(XS)
