@@ -25,7 +25,8 @@ _ARENA_BYTES = 1 << 28  # For all teams together, unless one alone needs more.
 class LanePlan:
     def __init__(self, op: seg.PerLane) -> None:
         self._sizing = sizing_of(op)
-        self.routines = {team: Routine(partial(_kernel, op, team)) for team in op.teams}
+        self._teams = {team: Routine(partial(_kernel, op, team)) for team in op.teams}
+        self.routines = [*self._teams.values()]
 
     def launch(self, device: Device, *args: Argument) -> bool:
         """Whether it has done the work. If a lane can give up, it waits to see."""
@@ -42,10 +43,10 @@ class LanePlan:
         if (arenas := sizing.arenas(device.allocate, teams * limits[2])) is None:
             return False
         blocks = ceiling(teams, LANES) if version is Version.THREAD else teams
-        routine = self.routines[version]
+        routine = self._teams[version]
         routine.launch(device, blocks, *args, *limits, *arenas, teams)
         try:
-            if not all(failure.message for failure in routine.kernel.failures):
+            if not all(failure.message for failure in routine.on(device).failures):
                 device.synchronize()
         except GaveUp:
             return False
@@ -53,8 +54,8 @@ class LanePlan:
 
     def _version(self, typical: int | None) -> Version:
         """The largest team that a typical operation half fills."""
-        fitting = [t for t in self.routines if typical is None or _THREADS[t] <= 2 * typical]
-        return max(fitting, key=_THREADS.__getitem__, default=next(iter(self.routines)))
+        fitting = [t for t in self._teams if typical is None or _THREADS[t] <= 2 * typical]
+        return max(fitting, key=_THREADS.__getitem__, default=next(iter(self._teams)))
 
 
 def _kernel(op: seg.PerLane, version: Version) -> Kernel:

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from dpc.gpu.block_memory import use_block_accesses
 from dpc.gpu.kernel import Kernel
 from dpc.gpu.passes import run_passes
+from dpc.lang.failure import Failure
 from dpc.lang.prims import Prim, Scalar
 
 LANES = 32
@@ -21,6 +22,11 @@ Argument = Scalar | Array
 Launch = Callable[..., None]
 
 
+class Prepared(NamedTuple):
+    launch: Launch
+    failures: tuple[Failure, ...]
+
+
 class Device(Protocol):
     """Runs launches in order. Once a Require has failed, later launches do nothing."""
 
@@ -32,7 +38,7 @@ class Device(Protocol):
 
     def synchronize(self) -> None: ...
 
-    def load(self, kernel: Kernel) -> Launch: ...
+    def prepare(self, routine: "Routine") -> Prepared: ...
 
 
 class Routine:
@@ -40,13 +46,17 @@ class Routine:
 
     def __init__(self, build: Callable[[], Kernel]) -> None:
         self._build = build
-        self._loaded: dict[Device, Launch] = {}
+        self._prepared: dict[Device, Prepared] = {}
+        self.key: tuple[object, ...] | None = None  # Its name in the disk cache, if it has one.
 
     @cached_property
     def kernel(self) -> Kernel:
         return run_passes(self._build(), before=[use_block_accesses])
 
+    def on(self, device: Device) -> Prepared:
+        if device not in self._prepared:
+            self._prepared[device] = device.prepare(self)
+        return self._prepared[device]
+
     def launch(self, device: Device, blocks: int, *args: Argument) -> None:
-        if device not in self._loaded:
-            self._loaded[device] = device.load(self.kernel)
-        self._loaded[device](blocks, *args)
+        self.on(device).launch(blocks, *args)

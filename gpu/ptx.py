@@ -9,22 +9,13 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
+from dpc.gpu.architecture import PTX_VERSIONS
 from dpc.gpu.emitter import optimise
 from dpc.gpu.kernel import Kernel
 from dpc.gpu.nvptx import LIBRARY_PREFIX, to_llvm
 from dpc.lang.errors import RunError
 
-# For each architecture, the oldest version of PTX that has it and all that our kernels use.
-_PTX_VERSIONS = {70: 63, 75: 63, 80: 70, 86: 71, 89: 78, 90: 78, 100: 86, 120: 87}
 _LIBDEVICE = "nvvm/libdevice/libdevice.10.bc"
-
-
-def architecture(major: int, minor: int) -> str:
-    """The newest architecture that a device can run. Its driver compiles PTX for older ones."""
-    usable = [number for number in _PTX_VERSIONS if number <= 10 * major + minor]
-    if not usable:
-        raise RunError(f"the GPU has compute capability {major}.{minor}, and dpc needs 7.0 or more")
-    return f"sm_{max(usable)}"
 
 
 def to_ptx(kernel: Kernel, arch: str = "sm_90") -> str:
@@ -41,7 +32,7 @@ def to_ptx(kernel: Kernel, arch: str = "sm_90") -> str:
 def _machine(arch: str) -> llvm.TargetMachine:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    version = _PTX_VERSIONS[int(arch.removeprefix("sm_"))]
+    version = PTX_VERSIONS[int(arch.removeprefix("sm_"))]
     target = llvm.Target.from_triple("nvptx64-nvidia-cuda")
     return target.create_target_machine(cpu=arch, features=f"+ptx{version}", opt=2)
 

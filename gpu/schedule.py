@@ -126,9 +126,7 @@ def plan_for(op: Launch) -> "Plan | LanePlan | ChainPlan | SortPlan | PartitionP
 
 def kernels(op: Launch) -> list[Kernel]:
     """Every kernel that the operation may launch, after the passes."""
-    plan = plan_for(op)
-    routines = plan.routines.values() if isinstance(plan, LanePlan) else plan.routines
-    return [routine.kernel for routine in routines]
+    return [routine.kernel for routine in plan_for(op).routines]
 
 
 def _chained(chain: RowChain, shape: Shape) -> RegularChain | RaggedChain:

@@ -16,12 +16,12 @@ from dpc.lang.prims import Prim
 from dpc.runtime.backend import Interrupted
 from dpc.runtime.cpu_pool import address_of
 from dpc.runtime.interrupts import INTERRUPTED
+from dpc.runtime.parameters import Parameters
 from dpc.runtime.threads import ThreadPool
 
 if TYPE_CHECKING:
     from dpc.gpu.kernel import Kernel
 
-# Written out for each kernel, as a loop over the arguments would take longer than a small launch.
 _LAUNCH = """
 def launch(machine, blocks, {params}):
     if run(pack({kernel}, blocks, {polls} or blocks > 1, {record}, {words})):
@@ -34,8 +34,7 @@ _object_file = lru_cache(maxsize=32)(object_file)
 class Binary(NamedTuple):
     code: bytes
     entry: str
-    params: tuple[Prim | None, ...]  # None for a buffer.
-    measured: list[int]
+    parameters: Parameters
     failures: tuple[Failure, ...]
     polls: bool  # Whether a block may take long, and so can be interrupted.
 
@@ -43,12 +42,11 @@ class Binary(NamedTuple):
 def compiled(kernel: Kernel, target: Target) -> Binary:
     from dpc.cpu.entry import ENTRY
     from dpc.cpu.vectorise import vectorise
-    from dpc.gpu.kernel import Memory, Poll, measured, walk
+    from dpc.gpu.kernel import Poll, walk
 
     code = _object_file(vectorise(kernel, target), target)
-    params = tuple(None if isinstance(param, Memory) else param.prim for param in kernel.params)
     polls = any(isinstance(stmt, Poll) for stmt in walk(kernel.body))
-    return Binary(code, ENTRY, params, measured(kernel), kernel.failures, polls)
+    return Binary(code, ENTRY, Parameters.of(kernel), kernel.failures, polls)
 
 
 def loaded(
@@ -61,10 +59,8 @@ def loaded(
         raise Interrupted if claim == INTERRUPTED else binary.failures[site].error(values)
 
     code = NativeCode(binary.code, target)
-    slots = "".join(map(_slot, binary.params)) + "q" * len(binary.measured)
-    params = [f"a{place}" for place in range(len(binary.params))]
-    words = [a if prim else f"{a}.address" for a, prim in zip(params, binary.params, strict=True)]
-    words += [f"a{place}.count" for place in binary.measured]
+    words, prims = zip(*binary.parameters.words, strict=True)
+    slots = "".join(map(_slot, prims))
     namespace: dict[str, Any] = {
         "code": code,  # Only to keep it loaded.
         "run": pool.launch,
@@ -72,7 +68,7 @@ def loaded(
         "fail": fail,
     }
     source = _LAUNCH.format(
-        params=", ".join(params),
+        params=binary.parameters.names,
         kernel=code.address(binary.entry),
         polls=binary.polls,
         record=address_of(record),
@@ -83,8 +79,8 @@ def loaded(
     return launch
 
 
-def _slot(prim: Prim | None) -> str:
+def _slot(prim: Prim) -> str:
     """How `struct` puts an argument in 8 bytes. All of LLVM's targets here are little-endian."""
-    if prim and prim.is_float:
+    if prim.is_float:
         return "f4x" if prim is Prim.F32 else "d"
-    return "q" if prim and prim.is_signed else "Q"
+    return "q" if prim.is_signed else "Q"

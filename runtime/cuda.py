@@ -10,7 +10,6 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from struct import Struct
 from typing import Any
 
 import numpy as np
@@ -18,24 +17,18 @@ from numpy.typing import NDArray
 from pycuda import driver
 
 from dpc.flatten import segmented as seg
-from dpc.gpu.kernel import Kernel, Memory, measured
-from dpc.gpu.llvm_text import stored
-from dpc.gpu.plan import Launch
-from dpc.gpu.ptx import architecture, to_ptx
+from dpc.flatten.descent import Descent
+from dpc.gpu.architecture import architecture
+from dpc.gpu.plan import Prepared, Routine
 from dpc.gpu.schedule import plan_for
 from dpc.lang.errors import RunError
 from dpc.lang.failure import FAILURE_WORDS, Failure
 from dpc.lang.prims import Prim, Scalar
 from dpc.runtime.backend import Backend, Buffer, Launcher
+from dpc.runtime.cache import memoised
+from dpc.runtime.compiled import Operations
+from dpc.runtime.cuda_kernel import compiled, loaded
 from dpc.runtime.cuda_pool import Pool
-
-_LAUNCH = """
-def launch(blocks, {params}):
-    arguments = pack({values}record, len(unchecked) + 1)
-    if failures:
-        unchecked.append(failures)
-    start((blocks, 1), block, arguments, 0, None)
-"""
 
 
 class CudaBackend(Backend):
@@ -56,7 +49,6 @@ class CudaBackend(Backend):
         self._lock = threading.RLock()
         self._depth = 0
         self._pool = Pool()
-        self._functions: dict[str, driver.Function] = {}
         # What may go wrong in each launch with checks since the last wait. Launch n is at n - 1.
         self._unchecked: list[tuple[Failure, ...]] = []
         self._process = os.getpid()
@@ -121,6 +113,15 @@ class CudaBackend(Backend):
     def launcher(self, op: seg.Launch) -> Launcher:
         return partial(plan_for(op).launch, self)
 
+    def stored_launcher(self, operations: Operations, number: int) -> Launcher:
+        op = operations[number]
+        if isinstance(op, Descent) or not operations.identity:
+            return super().stored_launcher(operations, number)
+        plan = plan_for(op)
+        for place, routine in enumerate(plan.routines):
+            routine.key = routine.key or (operations.identity, number, place)
+        return partial(plan.launch, self)
+
     def synchronize(self) -> None:
         self._wait()
 
@@ -135,30 +136,7 @@ class CudaBackend(Backend):
             driver.memset_d8_async(self._record.address, 0, Prim.I64.size)
             raise unchecked[launch - 1][site].error(values)
 
-    def load(self, kernel: Kernel) -> Launch:
-        """The launch is straight-line Python, as the host is the bottleneck of short kernels."""
-        names, values, formats = [f"a{at}" for at in range(len(kernel.params))], "", ""
-        for name, param in zip(names, kernel.params, strict=True):
-            values += f"{name}.address, " if isinstance(param, Memory) else f"{name}, "
-            formats += "P" if isinstance(param, Memory) else stored(param.prim).dtype.char
-        for at in measured(kernel):
-            values, formats = f"{values}{names[at]}.count, ", formats + "q"
-        namespace: dict[str, Any] = {
-            # `prepared_call` ends in this, after 3 us of work that is the same each time.
-            "start": self._function(kernel)._launch_kernel,
-            "pack": Struct(formats + "Pq").pack,
-            "block": (kernel.threads, 1, 1),
-            "record": self._record.address,
-            "unchecked": self._unchecked,
-            "failures": kernel.failures,
-        }
-        exec(_LAUNCH.format(params=", ".join(names), values=values), namespace)
-        launch: Launch = namespace.pop("launch")
-        return launch
-
-    def _function(self, kernel: Kernel) -> driver.Function:
-        """Modules stay loaded, since a queued launch may outlive its program."""
-        ptx = to_ptx(kernel, self.arch)
-        if ptx not in self._functions:
-            self._functions[ptx] = driver.module_from_buffer(ptx.encode()).get_function(kernel.name)
-        return self._functions[ptx]
+    def prepare(self, routine: Routine) -> Prepared:
+        key = routine.key and ("ptx", self.arch, *routine.key)
+        binary = memoised(key, lambda: compiled(routine.kernel, self.arch))
+        return Prepared(loaded(binary, self._record.address, self._unchecked), binary.failures)

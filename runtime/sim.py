@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from dpc.flatten import segmented as seg
 from dpc.gpu.kernel import BLOCK_ACCESS_BYTES, Kernel, Memory
-from dpc.gpu.plan import Launch
+from dpc.gpu.plan import Launch, Prepared, Routine
 from dpc.gpu.schedule import plan_for
 from dpc.lang.errors import InvalidIR, RunError
 from dpc.lang.prims import Prim, Scalar
@@ -111,6 +111,9 @@ class SimBackend(Backend):
         failure, self._failure = self._failure, None
         if failure:
             raise failure
+
+    def prepare(self, routine: Routine) -> Prepared:
+        return Prepared(self.load(routine.kernel), routine.kernel.failures)
 
     def load(self, kernel: Kernel) -> Launch:
         return partial(self._launch, kernel)

@@ -20,6 +20,7 @@ from dpc import api, pipeline
 from dpc.cpu.target import host_target
 from dpc.gpu import passes
 from dpc.runtime import cache, cpu
+from dpc.runtime.select import get_backend
 
 SOURCE = """\
 import "step"
@@ -79,6 +80,21 @@ def test_a_new_kernel_brings_back_only_the_back_end(monkeypatch):
     assert run(indices=many) == 21 * len(many) and kernels and not flattened
     kernels.clear()
     assert run(indices=many) == 21 * len(many) and not kernels
+
+
+@pytest.mark.parametrize("backend", ["cuda"], indirect=True)
+def test_gpu_kernels_are_stored(backend, monkeypatch):
+    from dpc.runtime import cuda
+
+    assert run(backend) == 32
+    kernels = counted(monkeypatch, cuda, "compiled")
+    assert run(backend) == 32 and not kernels
+    many = np.ones(50_000, np.int64)
+    assert run(backend, many) == 21 * len(many) and kernels
+    kernels.clear()
+    assert run(backend, many) == 21 * len(many) and not kernels
+    monkeypatch.setattr(get_backend(backend), "arch", "sm_80")
+    assert run(backend) == 32 and kernels
 
 
 def test_a_program_too_deep_to_store_still_runs(monkeypatch):

@@ -13,7 +13,8 @@ from gpu_support import Operation, monoid, outputs_for, simple
 
 import dpc
 from dpc.flatten.segmented import SegHist, SegRed, SegScan
-from dpc.gpu.ptx import architecture, to_ptx
+from dpc.gpu.architecture import architecture
+from dpc.gpu.ptx import to_ptx
 from dpc.gpu.schedule import kernels
 from dpc.lang.errors import RunError
 from dpc.lang.evaluate import evaluate
