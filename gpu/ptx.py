@@ -20,9 +20,9 @@ _LIBDEVICE = "nvvm/libdevice/libdevice.10.bc"
 
 def to_ptx(kernel: Kernel, arch: str = "sm_90") -> str:
     machine, source = _machine(arch), to_llvm(kernel)
-    module = llvm.parse_assembly(source, llvm.create_context())
+    module = llvm.parse_assembly(source, context := llvm.create_context())
     if f"@{LIBRARY_PREFIX}" in source:
-        _link_libdevice(module, machine)
+        _link_libdevice(module, context, machine)
     optimise(module, machine)
     ptx: str = machine.emit_assembly(module)
     return ptx
@@ -37,8 +37,10 @@ def _machine(arch: str) -> llvm.TargetMachine:
     return target.create_target_machine(cpu=arch, features=f"+ptx{version}", opt=2)
 
 
-def _link_libdevice(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
-    library = llvm.parse_bitcode(_libdevice(), module._context)
+def _link_libdevice(
+    module: llvm.ModuleRef, context: llvm.ContextRef, machine: llvm.TargetMachine
+) -> None:
+    library = llvm.parse_bitcode(_libdevice(), context)
     for part in module, library:
         part.triple, part.data_layout = machine.triple, str(machine.target_data)
     module.link_in(library)
