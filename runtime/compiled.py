@@ -53,10 +53,11 @@ class Table(NamedTuple):
 
 
 class HostCode(NamedTuple):
-    """Defines `main`. A procedure takes a list, which it empties so as to own what was in it."""
+    """Defines `main`. A procedure takes a list, which it empties so as to own what was in it.
+
+    One that calls others is a generator, which yields each call and is sent its list of results.
+    """
 
     source: str
     objects: list[object]
     operations: Operations
-    # Both a recursion and the compiling of a lane's deeply nested kernel need many frames.
-    is_deep: bool

@@ -5,6 +5,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Iterator
 from functools import cache, partial
+from inspect import isgeneratorfunction
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from dpc.lang.errors import RunError
 from dpc.lang.evaluate import evaluate
 from dpc.lang.packed import Leaf, Packed, Rows
 from dpc.lang.prims import Op, Prim, Scalar
-from dpc.lang.recursion import DEEPEST_CALL, TOO_DEEP, recursion_limit
+from dpc.lang.recursion import DEEPEST_CALL, TOO_DEEP
 from dpc.lang.signature import Axis, Signature, leaves
 from dpc.runtime.backend import Backend, Buffer
 from dpc.runtime.compiled import HostCode, Operation, Table
@@ -49,13 +50,11 @@ class Executable:
         try:
             return self._main(values)
         except BaseException as error:
-            if isinstance(error, RunError | RecursionError | KeyboardInterrupt):
+            if isinstance(error, RunError | MemoryError | KeyboardInterrupt):
                 # Their frames hold buffers, and a notebook keeps the last error.
                 error.__traceback__ = error.__context__ = None
             # A kernel may have failed first. Either way, the next call must not see its failure.
             self._backend.synchronize()
-            if isinstance(error, RecursionError):
-                raise RunError(TOO_DEEP, self._span) from None
             if isinstance(error, RunError) and not error.span:
                 raise RunError(error.problem, self._span) from None
             raise
@@ -87,7 +86,31 @@ def _linked(code: HostCode, backend: Backend) -> Callable[[Values], Values]:
     }
     exec(compile(code.source, "<dpc host program>", "exec"), namespace)
     main: Callable[[Values], Values] = namespace["main"]
-    return recursion_limit(DEEPEST_CALL)(main) if code.is_deep else main
+    return partial(_run_calls, main) if isgeneratorfunction(main) else main
+
+
+def _run_calls(main: Callable[[Values], Any], values: Values) -> Values:
+    """Keeps a recursion off Python's own stack. CPython can crash if that finds no memory."""
+    calls = [main(values)]
+    reply: Any = None
+    reserve = np.empty(1 << 16, np.uint8)  # Closing the generators takes memory too.
+    try:
+        while calls:
+            try:
+                reply = calls[-1].send(reply)
+            except StopIteration as end:
+                calls.pop()
+                reply = end.value
+            if type(reply) is not list:
+                if len(calls) > DEEPEST_CALL:
+                    raise RunError(TOO_DEEP)
+                calls.append(reply)
+                reply = None
+    finally:
+        del reserve
+        calls.clear()
+    results: Values = reply
+    return results
 
 
 def _uploaded(table: Table, backend: Backend) -> Buffer:

@@ -45,9 +45,8 @@ def host_code(program: seg.HostProgram) -> HostCode:
     for name, procedure in seg.invoked(program).items():
         writer.procedure(writer.procedures[name], procedure, descent(program, name))
     writer.procedure("main", program.main)
-    is_deep = bool(program.procedures) or any(isinstance(op, seg.PerLane) for op in writer.ops)
     source = "\n".join(writer.lines) + "\n"
-    return HostCode(source, writer.objects, Operations.of(writer.ops), is_deep)
+    return HostCode(source, writer.objects, Operations.of(writer.ops))
 
 
 class _Writer:
@@ -179,8 +178,9 @@ class _Writer:
                 self._drop(inside, live)
             case seg.Invoke(targets, procedure, args):
                 self._hand_over(args, live)
-                self._line(f"values = {self.procedures[procedure]}(values, setbacks)")
-                self._take_over(targets)
+                self._line(f"values = yield {self.procedures[procedure]}(values, setbacks)")
+                self._line(f"{self._list(targets)} = values")
+                self._line("values.clear()")
 
     def _allocate(self, target: Var, count: str) -> None:
         self._line(f"{self._atom(target)} = allocate({self._object(target.prim)}, {count})")

@@ -16,7 +16,9 @@ from dpc.gpu.plan import Launch, Prepared, Routine
 from dpc.gpu.schedule import plan_for
 from dpc.lang.errors import InvalidIR, RunError
 from dpc.lang.prims import Prim, Scalar
+from dpc.lang.recursion import RECURSION_LIMIT, recursion_limit
 from dpc.runtime.backend import Backend, Buffer, Launcher
+from dpc.runtime.compiler_stack import run_step
 from dpc.runtime.sim_grid import run_grid
 from dpc.runtime.sim_memory import Region
 
@@ -113,7 +115,8 @@ class SimBackend(Backend):
             raise failure
 
     def prepare(self, routine: Routine) -> Prepared:
-        return Prepared(self.load(routine.kernel), routine.kernel.failures)
+        kernel = run_step(lambda: routine.kernel)
+        return Prepared(self.load(kernel), kernel.failures)
 
     def load(self, kernel: Kernel) -> Launch:
         return partial(self._launch, kernel)
@@ -130,4 +133,5 @@ class SimBackend(Backend):
             if param.writable and sum(arg.owner is other.owner for _, other in buffers) > 1:
                 raise InvalidIR(f"{kernel.name} writes to {param.name}, which it is given twice")
         given = [_region(a, p.name, p.writable) if isinstance(p, Memory) else a for p, a in pairs]
-        self._failure = run_grid(kernel, blocks, given)
+        with recursion_limit(RECURSION_LIMIT):  # For deeply nested code.
+            self._failure = run_grid(kernel, blocks, given)
