@@ -32,12 +32,6 @@ SCHEDULES = [sys.executable, "-m", "pytest", "-q", "-k", "cuda"]
 SCHEDULES += map(str, sorted((HERE.parent / "tests").glob("test_gpu_*.py")))
 # Some tests ask for too much memory on purpose.
 MEMCHECK = ["--tool=memcheck", "--target-processes=all", "--report-api-errors=no"]
-# In order of interest, since the time may not reach the last.
-TIMED = (
-    ("segsum", "spmv", "scan", "filter", "mapsum", "hist"),
-    ("segscan", "softmax", "rowfilter", "expand", "partition", "rowsort"),
-    ("matmul", "nbody", "smallsteps", "pagerank", "bfs", "kmeans"),
-)
 LIBRARIES = {"cupy": "CUB and cuSPARSE, through CuPy", "torch": "PyTorch"}
 ENVIRONMENT = {"DPC_REQUIRE_CUDA": "1", "CUPY_ACCELERATORS": "cub"}
 PASSED, FAILED, UNFINISHED = "passed", "FAILED", "OUT OF TIME"
@@ -96,18 +90,18 @@ def absent_peers() -> dict[str, str]:
     return absent if shutil.which("futhark") else absent | {"Futhark": "futhark is not on PATH"}
 
 
-def timings(options: argparse.Namespace, deadline: float) -> Iterator[tuple[str, str]]:
-    """run.py checks each result, and writes its file after each dataset, so a cut loses one."""
-    for number, names in enumerate(TIMED, start=1):
-        title, results = f"timing {', '.join(names)}", options.out / f"timings-{number}.json"
-        results.unlink(missing_ok=True)
-        command = [sys.executable, str(HERE / "run.py"), *names, "--backend", "cuda"]
-        command += ["--size", options.size, "--scale", options.scale, "--json", str(results)]
-        verdict = run(title, [*command, "--budget", "0.1"], deadline, {})
-        if verdict == UNFINISHED:
-            reached = json.loads(results.read_text())["results"] if results.exists() else []
-            verdict = f"out of time after {len(reached)} datasets"
-        yield title, verdict
+def timings(options: argparse.Namespace, deadline: float) -> str:
+    """run.py checks each result, and writes its file after each dataset."""
+    results = options.out / "timings.json"
+    results.unlink(missing_ok=True)
+    jobs = max(1, len(os.sched_getaffinity(0)) - 2)  # Whoever is being timed needs a free core.
+    command = [sys.executable, str(HERE / "run.py"), "--backend", "cuda", "--jobs", str(jobs)]
+    command += ["--size", options.size, "--scale", options.scale, "--json", str(results)]
+    verdict = run("the timings", [*command, "--budget", "0.03"], deadline, {})
+    if verdict != UNFINISHED:
+        return verdict
+    reached = json.loads(results.read_text())["results"] if results.exists() else []
+    return f"out of time after {len(reached)} datasets"
 
 
 def main() -> int:
@@ -137,7 +131,7 @@ def main() -> int:
     if options.only in (None, "timings"):
         options.out = options.out or Path(tempfile.mkdtemp(prefix="dpc-gpu-"))
         options.out.mkdir(parents=True, exist_ok=True)
-        summary.update(timings(options, start + budget))
+        summary["the timings"] = timings(options, start + budget)
         summary |= {who: f"absent: {why}" for who, why in absent_peers().items()}
         summary["timings as JSON"] = str(options.out)
     print(f"\n== summary, after {time.monotonic() - start:.0f} s")
