@@ -59,8 +59,7 @@ def loaded(
         raise Interrupted if claim == INTERRUPTED else binary.failures[site].error(values)
 
     code = NativeCode(binary.code, target)
-    words, prims = zip(*binary.parameters.words, strict=True)
-    slots = "".join(map(_slot, prims))
+    slots = "".join(map(_slot, binary.parameters.word_prims))
     namespace: dict[str, Any] = {
         "code": code,  # Only to keep it loaded.
         "run": pool.launch,
@@ -72,7 +71,7 @@ def loaded(
         kernel=code.address(binary.entry),
         polls=binary.polls,
         record=address_of(record),
-        words=", ".join(words),
+        words=binary.parameters.words,
     )
     exec(source, namespace)
     launch: Callable[..., None] = namespace.pop("launch")

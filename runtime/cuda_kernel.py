@@ -13,7 +13,7 @@ from dpc.runtime.parameters import Parameters
 
 _LAUNCH = """
 def launch(blocks, {names}):
-    arguments = pack({words}, record, len(unchecked) + 1)
+    arguments = pack({words}record, len(unchecked) + 1)
     if failures:
         unchecked.append(failures)
     start((blocks, 1), block, arguments, 0, None)
@@ -37,17 +37,17 @@ def compiled(kernel: Kernel, arch: str) -> Binary:
 
 def loaded(binary: Binary, record: int, unchecked: list[tuple[Failure, ...]]) -> Launch:
     """Each launch that can fail adds its failures to `unchecked`, and is known by its place."""
-    words, prims = zip(*binary.parameters.words, strict=True)
+    parameters = binary.parameters
     namespace: dict[str, Any] = {
         # `prepared_call` ends in this, after 3 us of work that is the same each time.
         "start": _function(binary.ptx, binary.entry)._launch_kernel,
-        "pack": Struct("".join(prim.dtype.char for prim in prims) + "Pq").pack,
+        "pack": Struct("".join(prim.dtype.char for prim in parameters.word_prims) + "Pq").pack,
         "block": (binary.threads, 1, 1),
         "record": record,
         "unchecked": unchecked,
         "failures": binary.failures,
     }
-    exec(_LAUNCH.format(names=binary.parameters.names, words=", ".join(words)), namespace)
+    exec(_LAUNCH.format(names=parameters.names, words=parameters.words), namespace)
     launch: Launch = namespace.pop("launch")
     return launch
 

@@ -29,10 +29,11 @@ class Parameters(NamedTuple):
         return ", ".join(f"a{place}" for place in range(len(self.prims)))
 
     @property
-    def words(self) -> list[tuple[str, Prim]]:
-        """The expression and the type of each number that the kernel takes."""
-        own = [
-            (f"a{place}", prim) if prim else (f"a{place}.address", Prim.U64)
-            for place, prim in enumerate(self.prims)
-        ]
-        return own + [(f"a{place}.count", Prim.I64) for place in self.measured]
+    def words(self) -> str:
+        """The numbers that the kernel takes, each followed by a comma."""
+        own = [f"a{place}{'' if prim else '.address'}, " for place, prim in enumerate(self.prims)]
+        return "".join(own + [f"a{place}.count, " for place in self.measured])
+
+    @property
+    def word_prims(self) -> list[Prim]:
+        return [prim or Prim.U64 for prim in self.prims] + [Prim.I64] * len(self.measured)

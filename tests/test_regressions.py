@@ -78,6 +78,11 @@ def test_kernels_that_differ_only_in_the_types_of_their_scalars(backend, bits):
         assert dpc.compile(source, backend).main(3, x).tolist() == [x] * 3
 
 
+def test_a_kernel_that_only_checks_constants_has_no_arguments(backend):
+    source = "entry main = i64.sum (flatten (map (\\i -> assert (i * i < 30) (iota 2)) (iota 3)))"
+    assert dpc.compile(source, backend).main() == 3
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("comparison", COMPARISONS)
 @pytest.mark.parametrize("holds", [True, False])
