@@ -5,6 +5,8 @@ of a function. The slot of an array is cleared at its last use, so that an updat
 Python's reference count that nothing else sees its destination, and write in place.
 """
 
+import mmap
+import resource
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, assert_never
@@ -55,6 +57,14 @@ def execute(
             for param, arg in zip(program.main.params, args, strict=True)
         ]
         return translator(functions).function(program.main)(values)
+
+
+def _require_room_for_frames() -> None:
+    """CPython can crash if its own stack finds no memory."""
+    try:
+        mmap.mmap(-1, 2 << 20).close()
+    except OSError:
+        raise MemoryError from None
 
 
 class Translator:
@@ -213,13 +223,16 @@ class Translator:
 
     def call(self, exp: core.Call, dying: set[Var], span: Span) -> Code:
         args = self.read(exp.args, dying)
+        is_capped = resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY
 
         def run(frame: Frame) -> Values:
             try:
+                if is_capped:
+                    _require_room_for_frames()
                 return self.functions[exp.function](args(frame))
             except RecursionError:
                 raise RunError(TOO_DEEP, span) from None
-            except RunError as error:
+            except (RunError, MemoryError) as error:
                 raise error.with_traceback(None) from None  # It would hold every frame.
 
         return run

@@ -113,14 +113,15 @@ def test_endless_recursion_is_an_error_that_passes(name):
 
 
 @on_linux
-def test_memory_may_run_out_at_any_point_of_a_recursion_on_the_host():
+@pytest.mark.parametrize("backend", ["cpu", "interp"])
+def test_memory_may_run_out_at_any_point_of_a_recursion_on_the_host(backend):
     source = """
     def down (xs: *[]i64) (d: i64) : i64 =
       if d == 0 then 0 else let xs[0] = d in xs[1] + down (copy xs) (d - 1)
     entry main (n: i64) (d: i64) = i64.sum (map (\\i -> down (replicate 2 i) d) (iota n))
     """
     script = """
-    main = dpc.compile(sys.argv[1], "cpu").main
+    main = dpc.compile(*sys.argv[1:]).main
     main(3, 4)
     for megabytes in range(1, 6):
         size = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
@@ -129,7 +130,7 @@ def test_memory_may_run_out_at_any_point_of_a_recursion_on_the_host():
         resource.setrlimit(resource.RLIMIT_AS, (-1, -1))
         print(found.startswith("out of memory"), main(3, 4))
     """
-    assert printed_by(script, source) == ["True 12"] * 5
+    assert printed_by(script, source, backend) == ["True 12"] * 5
 
 
 @on_linux
