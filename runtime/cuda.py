@@ -130,11 +130,14 @@ class CudaBackend(Backend):
         if self._unchecked:
             driver.memcpy_dtoh_async(self._seen, self._record.address)
         (blocking_copy or self._context.synchronize)()
-        unchecked, self._unchecked[:] = self._unchecked.copy(), ()
-        if unchecked and self._seen[0]:
-            launch, site, *values = self._seen.tolist()
-            driver.memset_d8_async(self._record.address, 0, Prim.I64.size)
-            raise unchecked[launch - 1][site].error(values)
+        if not (self._unchecked and self._seen[0]):
+            return self._unchecked.clear()
+        launch, site, *values = self._seen.tolist()
+        failure = self._unchecked[launch - 1][site]
+        # In this order, a Ctrl-C never leaves a claim whose launch has been forgotten.
+        driver.memset_d8_async(self._record.address, 0, Prim.I64.size)
+        self._unchecked.clear()
+        raise failure.error(values)
 
     def prepare(self, routine: Routine) -> Prepared:
         key = routine.key and ("ptx", self.arch, *routine.key)
