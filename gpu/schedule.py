@@ -55,7 +55,7 @@ class Plan:
     """
 
     def __init__(self, op: SegOp) -> None:
-        self._op, self._total, shape = op, Size.of(op.space.total, op.parameters), widest_shape(op)
+        self._op, shape = op, widest_shape(op)
         self._wide = _schedule(Tiling(op, shape))
         self._narrow = (
             _schedule(Tiling(op, Shape(shape.threads, 1))) if shape.items > 1 else self._wide
@@ -77,7 +77,7 @@ class Plan:
     def launch(self, device: Device, *args: Argument) -> None:
         """Takes the values of `op.parameters`."""
         narrow = self._narrow
-        if self._total(args) <= narrow.tiling.shape.size * device.multiprocessors:
+        if narrow.tiling.total(args) <= narrow.tiling.shape.size * device.multiprocessors:
             narrow.launch(device, narrow.tiling.cut(device, args))
         elif not (self._special and self._special.launch(device, args)):
             self._wide.launch(device, self._wide.tiling.cut(device, args))

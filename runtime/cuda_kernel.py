@@ -39,7 +39,7 @@ def loaded(binary: Binary, record: int, unchecked: list[tuple[Failure, ...]]) ->
     """Each launch that can fail adds its failures to `unchecked`, and is known by its place."""
     parameters = binary.parameters
     namespace: dict[str, Any] = {
-        # `prepared_call` ends in this, after 3 us of work that is the same each time.
+        # `prepared_call` ends in this, after work that is the same each time.
         "start": _function(binary.ptx, binary.entry)._launch_kernel,
         "pack": Struct("".join(prim.dtype.char for prim in parameters.word_prims) + "Pq").pack,
         "block": (binary.threads, 1, 1),
